@@ -19,9 +19,9 @@ import train
 from benchmarks.pages import DOCS, fill, markdown
 from benchmarks.timing import command
 from featurize import parse_formulas, read_crystals
-from screen.metrics import calibration_error
-from screen.stability import BLIND_SHARE, p_stable_if_blind
-from train.network import Network
+from screen.evaluation.metrics import calibration_error
+from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
+from train.networks.network import Network
 
 OURS = ("site-irnet-mp", "irnet-mp")
 

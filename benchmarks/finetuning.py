@@ -14,12 +14,13 @@ from benchmarks.pages import fill, markdown
 from benchmarks.paper import FOLDS, TARGET, measured
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
-from featurize.runtime import reuse_freed_memory
-from train import load_model, recipes
-from train.dataset import Cleaning, build_dataset
+from featurize.runtime.resources import reuse_freed_memory
+from train import load_model
+from train.data.dataset import Cleaning, build_dataset
+from train.data.splits import fold_numbers
+from train.data.targets import with_target
 from train.finetuning import tune
-from train.fitting import with_target
-from train.splits import fold_numbers
+from train.fitting import recipes
 
 #: Each is the default with one thing changed.
 VARIANTS = {

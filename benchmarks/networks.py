@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import polars as pl
 
 from benchmarks.timing import Rate, timed
-from featurize.chunk import encode
+from featurize.graphs.encoding import encode
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
-from featurize.runtime import usable_cores
-from featurize.workers import parallel_map
-from train import Predictor, load_model, recipes
-from train.dataset import Cleaning, build_dataset
-from train.fitting import Job
-from train.splits import split_rows
-from train.storage import shipped_models
+from featurize.runtime.resources import usable_cores
+from featurize.runtime.workers import parallel_map
+from train import Predictor, load_model
+from train.data.dataset import Cleaning, build_dataset
+from train.data.splits import split_rows
+from train.fitting import recipes
+from train.fitting.job import Job
+from train.storage.folder import shipped_models
 
 SECTION = "networks"
 

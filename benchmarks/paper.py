@@ -19,7 +19,7 @@ import train
 from benchmarks.crabnet_data import crabnet_table
 from benchmarks.pages import DOCS, fill, markdown
 from featurize import parse_formulas, read_crystals
-from featurize.runtime import reuse_freed_memory
+from featurize.runtime.resources import reuse_freed_memory
 
 FOLDS, TARGET = 5, "e_form expt"
 

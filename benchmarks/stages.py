@@ -12,14 +12,14 @@ from pymatgen.core import Composition
 from benchmarks.peers import matminer_features, pymatgen_structures, voro_volumes, ward_featurizer
 from benchmarks.timing import Rate, once, timed
 from featurize import featurize, read_crystals, reduced_formulas, tessellate
-from featurize.chunk import PIECE, encode_crystals
-from featurize.composition_features import composition_features
-from featurize.elements import SYMBOLS
+from featurize.crystals.elements import SYMBOLS
+from featurize.graphs.encoding import PIECE, encode_crystals
+from featurize.graphs.site_environment import describe_sites
+from featurize.graphs.site_graph import site_graphs
 from featurize.io.output import write_table
-from featurize.ordering import ordering_parameters
-from featurize.site_environment import describe_sites
-from featurize.site_graph import site_graphs
-from featurize.structure_features import structure_features
+from featurize.ward.composition_features import composition_features
+from featurize.ward.ordering import ordering_parameters
+from featurize.ward.structure_features import structure_features
 from screen import load_hull
 
 

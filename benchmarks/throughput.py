@@ -28,9 +28,9 @@ from benchmarks.pages import fill, markdown
 from benchmarks.stages import matminer_rate, stage_rates
 from benchmarks.timing import Rate, command, once
 from featurize import featurize, read_crystals
-from featurize.io.columnar import native_columns
 from featurize.io.output import write_table
-from featurize.runtime import reuse_freed_memory, usable_cores
+from featurize.io.structures.columnar import native_columns
+from featurize.runtime.resources import reuse_freed_memory, usable_cores
 
 SECTIONS = ("stages", "networks", "interfaces", "cores", "job", "formats", "start-up", "scale")
 _SAMPLE_SITES = 300_000

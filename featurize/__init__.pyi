@@ -1,10 +1,11 @@
-from .compositions import Compositions as Compositions
-from .crystals import Crystals as Crystals
+from . import runtime as runtime
+from .crystals.batch import Crystals as Crystals
+from .crystals.compositions import Compositions as Compositions
+from .crystals.formulas import parse_formulas as parse_formulas
+from .crystals.formulas import reduced_formulas as reduced_formulas
 from .errors import InputError as InputError
-from .formulas import parse_formulas as parse_formulas
-from .formulas import reduced_formulas as reduced_formulas
+from .feature_table import featurize as featurize
 from .io.source import read_crystals as read_crystals
 from .matminer_adapter import WardFeaturizer as WardFeaturizer
-from .pipeline import featurize as featurize
 from .voronoi import tessellate as tessellate
-from .ward import FEATURE_LABELS as FEATURE_LABELS
+from .ward.features import FEATURE_LABELS as FEATURE_LABELS

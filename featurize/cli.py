@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from featurize.commands import IdColumn, Keep, StructureColumn, Workers, given, new_app, run_app
+from featurize.runtime.commands import IdColumn, Keep, StructureColumn, Workers, given, new_app, run_app
 
 app = new_app()
 
@@ -21,7 +21,7 @@ def featurize_command(
     structure_column: StructureColumn = None,
 ) -> None:
     """Compute Ward's 271 Voronoi and composition features, under matminer's labels."""
-    from featurize.pipeline import featurize
+    from featurize.feature_table import featurize
 
     featurize(**given(context))
 

@@ -7,9 +7,10 @@ import numpy as np
 from matminer.featurizers.base import BaseFeaturizer
 
 from featurize.errors import InputError
-from featurize.pipeline import NoUsableRowError, featurize
-from featurize.runtime import usable_cores
-from featurize.ward import FEATURE_LABELS
+from featurize.feature_table import featurize
+from featurize.io.counting import NoUsableRowError
+from featurize.runtime.resources import usable_cores
+from featurize.ward.features import FEATURE_LABELS
 
 
 class WardFeaturizer(BaseFeaturizer):

@@ -8,8 +8,8 @@ import typer
 from typer.core import TyperCommand
 
 import screen
-from featurize.commands import IdColumn, Keep, StructureColumn, Workers, given, new_app, run_app
-from featurize.runtime import parse_share
+from featurize.runtime.commands import IdColumn, Keep, StructureColumn, Workers, given, new_app, run_app
+from featurize.runtime.resources import parse_share
 
 app = new_app("Rank candidate crystals by their predicted distance to the DFT convex hull.")
 
@@ -114,7 +114,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score predictions against DFT under Matbench Discovery's rules."""
-    from screen.evaluation import metrics_table
+    from screen.evaluation.comparison import metrics_table
 
     if results := screen.evaluate(**given(context, "as_json")):
         print(json.dumps(results, indent=1) if as_json else metrics_table(results))

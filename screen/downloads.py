@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featurize.errors import InputError, first_line
-from featurize.runtime import cache_folder
+from featurize.runtime.resources import cache_folder
 
 log = logging.getLogger(__name__)
 

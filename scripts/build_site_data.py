@@ -14,8 +14,8 @@ import polars as pl
 
 from benchmarks.crabnet_data import crabnet_table
 from featurize import Crystals, parse_formulas, read_crystals, reduced_formulas
-from featurize.elements import N_ELEMENTS, NUMBERS, SIMILARITY
-from featurize.io.columnar import native_columns
+from featurize.crystals.elements import N_ELEMENTS, NUMBERS, SIMILARITY
+from featurize.io.structures.columnar import native_columns
 from screen import load_hull
 
 NON_METALS = [NUMBERS[s] for s in ("H", "C", "N", "O", "F", "P", "S", "Cl", "Se", "Br", "I")]

@@ -18,13 +18,14 @@ from scipy.special import expit, logit
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
 from screen import Hull, load_hull
-from screen.stability import laplace_chance
-from train import load_model, recipes
-from train.dataset import TARGET, Cleaning, build_dataset
-from train.exclusions import excluded_keys
-from train.fitting import Job
-from train.splits import split_rows
-from train.spread import predict_spread
+from screen.predictions.stability import laplace_chance
+from train import load_model
+from train.data.dataset import TARGET, Cleaning, build_dataset
+from train.data.exclusions import excluded_keys
+from train.data.splits import split_rows
+from train.fitting import recipes
+from train.fitting.job import Job
+from train.prediction.spread import predict_spread
 
 
 def main(data: str, scratch: str) -> None:

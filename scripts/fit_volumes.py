@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from featurize import read_crystals
-from featurize.elements import N_ELEMENTS
-from featurize.volumes import COEFFICIENTS, estimated_volume, volume_terms
+from featurize.crystals.elements import N_ELEMENTS
+from featurize.crystals.volumes import COEFFICIENTS, estimated_volume, volume_terms
 
 
 def main(path: str) -> None:

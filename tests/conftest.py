@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import screen
-from featurize.runtime import reuse_freed_memory
+from featurize.runtime.resources import reuse_freed_memory
 
 settings.register_profile(
     "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

@@ -1,5 +1,5 @@
 from .finetuning import finetune as finetune
-from .model import Model as Model
-from .predictor import Predictor as Predictor
+from .prediction.predictor import Predictor as Predictor
 from .pretraining import pretrain as pretrain
-from .storage import load_model as load_model
+from .storage.folder import load_model as load_model
+from .storage.model import Model as Model

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from featurize.commands import IdColumn, StructureColumn, Workers, given, new_app, run_app
+from featurize.runtime.commands import IdColumn, StructureColumn, Workers, given, new_app, run_app
 
 app = new_app("Train a network on DFT energies, or fine-tune one on your own.")
 
@@ -61,7 +61,7 @@ def pretrain(
     process: Annotated[str | None, typer.Option(metavar="I/N", help="This host's place among them, from 0.")] = None,
 ) -> None:
     """Train a network from scratch. Run the same command again to resume."""
-    from train.hosts import join_hosts
+    from train.fitting.hosts import join_hosts
 
     join_hosts(coordinator, process)
     from train.pretraining import pretrain

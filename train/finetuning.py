@@ -8,27 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from featurize.arrays import Bools, Floats, Ints
+from featurize.crystals.arrays import Bools, Floats, Ints
+from featurize.crystals.formulas import reduced_formulas
 from featurize.errors import InputError
-from featurize.formulas import reduced_formulas
 from featurize.io.output import check_output, replacing, write_table
 from featurize.io.source import Source
-from featurize.io.tables import Data
-from featurize.runtime import usable_cores
-from train import recipes
-from train.card import command_line, scores
-from train.correction import MAX_ROWS, fit_correction, predict_correction
-from train.dataset import TARGET, Cleaning, Dataset, among, build_dataset, describe_dropped
-from train.fitting import Job, finish, outputs
-from train.loop import History
-from train.measurements import NOTES_FILE, Measurements
-from train.model import Model, scale_name
-from train.network import Network, Weights
-from train.predictor import Predictor
-from train.splits import SplitBy, fold_numbers, split_rows
-from train.spread import fit_spread
-from train.units import PLAUSIBLE, unit_named
-from train.workspace import data_folder, workspace
+from featurize.io.tables.reading import Data
+from featurize.runtime.resources import usable_cores
+from train.data.dataset import TARGET, Cleaning, Dataset, among, build_dataset, describe_dropped
+from train.data.measurements import NOTES_FILE, Measurements
+from train.data.splits import SplitBy, fold_numbers, split_rows
+from train.data.units import PLAUSIBLE, unit_named
+from train.fitting import recipes
+from train.fitting.job import Job, finish, outputs
+from train.fitting.loop import History
+from train.fitting.workspace import data_folder, workspace
+from train.networks.network import Network, Weights
+from train.prediction.correction import MAX_ROWS, fit_correction, predict_correction
+from train.prediction.predictor import Predictor
+from train.prediction.spread import fit_spread
+from train.storage.card import command_line, scores
+from train.storage.model import Model, scale_name
 
 log = logging.getLogger(__name__)
 HELD_OUT_FILE = "held_out.csv"

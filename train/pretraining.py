@@ -12,19 +12,20 @@ import numpy as np
 from featurize.errors import InputError
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
-from featurize.io.tables import Data
-from featurize.runtime import usable_cores
-from train import recipes
-from train.architectures import Precision, architecture_named
-from train.card import command_line, scores
-from train.dataset import BOUND, TARGET, Cleaning, Dataset, build_dataset, describe_dropped
-from train.exclusions import excluded_keys
-from train.fitting import Job, finish, layout_with_target, with_target
-from train.model import Model, scale_name
-from train.network import Weights
-from train.splits import SplitBy, split_rows
-from train.spread import fit_spread
-from train.workspace import data_folder, workspace
+from featurize.io.tables.reading import Data
+from featurize.runtime.resources import usable_cores
+from train.data.dataset import BOUND, TARGET, Cleaning, Dataset, build_dataset, describe_dropped
+from train.data.exclusions import excluded_keys
+from train.data.splits import SplitBy, split_rows
+from train.data.targets import layout_with_target, with_target
+from train.fitting import recipes
+from train.fitting.job import Job, finish
+from train.fitting.workspace import data_folder, workspace
+from train.networks.architectures import Precision, architecture_named
+from train.networks.network import Weights
+from train.prediction.spread import fit_spread
+from train.storage.card import command_line, scores
+from train.storage.model import Model, scale_name
 
 log = logging.getLogger(__name__)
 _SCALING_ROWS = 100_000

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from featurize.chunk import Chunk
-from featurize.crystals import Crystals
+from featurize.crystals.batch import Crystals
+from featurize.crystals.chunk import Chunk
+from featurize.crystals.formulas import parse_formulas
+from featurize.crystals.status import STATUS_NAMES, Status
 from featurize.errors import InputError, first_line
-from featurize.formulas import parse_formulas
-from featurize.io import columnar
-from featurize.io.columns import (
+from featurize.io.structures import columnar
+from featurize.io.structures.parsers import parse_structures
+from featurize.io.tables.columns import (
     DAMAGE,
     FORMULA_NAMES,
     ID_NAMES,
@@ -23,9 +25,7 @@ from featurize.io.columns import (
     require_column,
     texts,
 )  # fmt: skip
-from featurize.io.parsers import parse_structures
-from featurize.status import STATUS_NAMES, Status
-from featurize.ward import FEATURE_LABELS
+from featurize.ward.features import FEATURE_LABELS
 
 NATIVE = ("lattice", "species", "frac_coords")
 _OPTIMADE = ("lattice_vectors", "species_at_sites", "cartesian_site_positions")
@@ -93,7 +93,7 @@ def to_chunk(
         status = np.where(damaged, Status.UNREADABLE, crystals.status)
         crystals = replace(crystals, status=status)
         return Chunk(
-            origin, pl.DataFrame(columns), crystals.compositions, crystals.status, crystals, seen=frame.columns
+            origin, pl.DataFrame(columns), crystals.compositions, crystals.status, crystals, header=frame.columns
         )
     if layout.references and ids is not None and not matches(frame.columns, *FORMULA_NAMES):
         frame = frame.with_columns(formula=pl.lit(None, pl.String))
@@ -140,4 +140,10 @@ def _without_structures(frame: pl.DataFrame, columns: pl.DataFrame, damaged: np.
             stated = frame["status"].cast(pl.String).replace_strict(codes, default=0).to_numpy()
             status = np.where(stated > 0, stated, status)
         return Chunk(origin, columns, compositions, status.astype(np.uint8), None, values, frame.columns)
-    return Chunk(origin, columns, compositions, status.astype(np.uint8), seen=frame.columns)
+    return Chunk(origin, columns, compositions, status.astype(np.uint8), header=frame.columns)
+
+
+def with_kept(frame: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
+    """Add the columns asked for. One whose name is taken gets the prefix `input_`."""
+    kept = chunk.columns.drop("material_id", LINE, strict=False)
+    return frame.hstack([c.alias(f"input_{c.name}") if c.name in frame.columns else c for c in kept])

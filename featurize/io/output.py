@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featurize.errors import InputError, first_line
-from featurize.io.parquet import FORMAT_VERSIONS, RECORD_KEY
-from featurize.io.streams import File
+from featurize.io.files.streams import File
+from featurize.io.tables.parquet import FORMAT_VERSIONS, RECORD_KEY
 
 #: In a CSV, the column whose first cell holds what parquet keeps in its metadata.
 RECORD_COLUMN = "provenance"
@@ -131,3 +131,10 @@ def _as_text(text: pl.Expr) -> pl.Expr:
 def unescaped(text: pl.Expr) -> pl.Expr:
     """A text column of one of our CSVs as it was before it was made safe for spreadsheets."""
     return text.str.replace("^'" + _FORMULA[1:], "$1")
+
+
+def scan(path: Path) -> pl.LazyFrame:
+    """A table that we wrote."""
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return pl.scan_parquet(path, glob=False)
+    return pl.scan_csv(path, glob=False, schema_overrides={"material_id": pl.String}, infer_schema_length=None)

@@ -13,20 +13,20 @@ from typing import Any
 
 import polars as pl
 
-from featurize.chunk import Chunk
-from featurize.crystals import Crystals
+from featurize.crystals.batch import Crystals
+from featurize.crystals.chunk import Chunk
 from featurize.errors import InputError, first_line
-from featurize.io.columns import LINE, require_column
+from featurize.io.files.listings import Listing, archive_files, folder_files, glob_files
+from featurize.io.files.streams import File
 from featurize.io.layouts import Layout, to_chunk
-from featurize.io.listings import Listing, archive_files, folder_files, glob_files
 from featurize.io.output import regrouped
-from featurize.io.parquet import parquet_frames, parquet_record, parquet_rows, parquet_schema
-from featurize.io.parsers import parse_structures
-from featurize.io.records import Records, batched
-from featurize.io.streams import File
-from featurize.io.structure_files import structure_records
-from featurize.io.tables import Data, Payload, in_memory, is_path, table_payloads
-from featurize.workers import in_parser_process, parallel_map
+from featurize.io.structures.parsers import parse_structures
+from featurize.io.structures.splitting import structure_records
+from featurize.io.tables.columns import LINE, require_column
+from featurize.io.tables.parquet import parquet_frames, parquet_record, parquet_rows, parquet_schema
+from featurize.io.tables.reading import Data, Payload, in_memory, is_path, table_payloads
+from featurize.io.tables.records import Records, batched
+from featurize.runtime.workers import in_parser_process, parallel_map
 
 log = logging.getLogger(__name__)
 _ONE_STRUCTURE_FORMATS = ("cif", "poscar", "xyz")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurize.arrays import Floats, Ints
-from featurize.compiled import inlined
-from featurize.simd import WIDTH, choose, first_set, lane_numbers, largest, load, splat
+from featurize.crystals.arrays import Floats, Ints
+from featurize.runtime.compiling import inlined
+from featurize.runtime.simd import WIDTH, choose, first_set, lane_numbers, largest, load, splat
 from featurize.voronoi.neighbours import Neighbours
 
 #: A plane cuts a vertex r if q·r exceeds this. Slivers that thin change no feature.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from featurize.arrays import Floats
-from featurize.compiled import inlined
+from featurize.crystals.arrays import Floats
+from featurize.runtime.compiling import inlined
 
 # Reduction converges in a number of sweeps logarithmic in the skew; only nonsense needs this many.
 _MAX_SWEEPS = 200

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurize.arrays import Floats, Ints
-from featurize.compiled import inlined
-from featurize.simd import WIDTH, append, choose, count_set, lane_numbers, load, splat, store
+from featurize.crystals.arrays import Floats, Ints
+from featurize.runtime.compiling import inlined
+from featurize.runtime.simd import WIDTH, append, choose, count_set, lane_numbers, load, splat, store
 from featurize.voronoi.lattice import row_dot
 
 # A tag names one image of one site in a single number that a float64 holds exactly: the site in the

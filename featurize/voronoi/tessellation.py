@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurize.arrays import Floats, Ints
-from featurize.compiled import inlined, kernel
-from featurize.crystals import Crystals
-from featurize.simd import WIDTH
-from featurize.status import MAX_ASPECT, MAX_EDGE, MAX_SITES, MIN_DISTANCE, Status
+from featurize.crystals.arrays import Floats, Ints
+from featurize.crystals.batch import Crystals
+from featurize.crystals.status import MAX_ASPECT, MAX_EDGE, MAX_SITES, MIN_DISTANCE, Status
+from featurize.runtime.compiling import inlined, kernel
+from featurize.runtime.simd import WIDTH
 from featurize.voronoi.cell import Cell, clip_cell, measure_faces, start_cell
 from featurize.voronoi.lattice import invert, reduce_lattice, row_dot
 from featurize.voronoi.neighbours import Grid, Neighbours, fill_grid, gather, search_cost, to_planes

@@ -1,0 +1,1 @@
+"""Batches of crystals and compositions, and the elements that they are made of."""

@@ -1,0 +1,64 @@
+"""The `featurize` command as a function."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+import polars as pl
+
+from featurize.crystals.formulas import reduced_formulas
+from featurize.crystals.status import status_column
+from featurize.graphs.encoding import encode
+from featurize.io.counting import counted, describe_counts
+from featurize.io.layouts import Layout, with_kept
+from featurize.io.output import check_output, new_record, scan, write_table
+from featurize.io.source import Part, Source
+from featurize.io.tables.reading import Data
+from featurize.runtime.resources import usable_cores
+from featurize.runtime.workers import parallel_map
+from featurize.ward.features import FEATURE_LABELS
+
+log = logging.getLogger(__name__)
+
+
+@overload
+def featurize(
+    structures: Data, output: None = None, *, keep: Sequence[str] = (), workers: int | None = None,
+    id_column: str | None = None, structure_column: str | None = None,
+) -> pl.DataFrame: ...  # fmt: skip
+@overload
+def featurize(
+    structures: Data, output: str | Path, *, keep: Sequence[str] = (), workers: int | None = None,
+    id_column: str | None = None, structure_column: str | None = None,
+) -> pl.LazyFrame: ...  # fmt: skip
+def featurize(
+    structures: Data, output: str | Path | None = None, *, keep: Sequence[str] = (),
+    workers: int | None = None, id_column: str | None = None, structure_column: str | None = None,
+) -> pl.DataFrame | pl.LazyFrame:  # fmt: skip
+    """`material_id`, `formula`, `status` and Ward's 271 features, one row for each input row.
+
+    With an `output` file the rows stream to it, and a lazy scan of that file is returned.
+    """
+    started, workers = time.monotonic(), workers or usable_cores()
+    source = Source(structures, Layout(id_column, structure_column, tuple(keep)))
+    counts = Counter[str]()
+    frames = parallel_map(lambda part: _feature_frame(part, workers), source.parts(), workers)
+    frames = counted(frames, counts, source.name, source.known_rows, "Featurizing")
+    if output is None:
+        return pl.concat(frames)
+    check_output(output := Path(output), source.paths)
+    write_table(frames, output, new_record("features"))
+    log.info("%s\nWrote %s.", describe_counts(counts, time.monotonic() - started), output)
+    return scan(output)
+
+
+def _feature_frame(part: Part, workers: int) -> pl.DataFrame:
+    chunk = part.load(workers)
+    features, status, *_ = encode(chunk, "ward")
+    table = pl.DataFrame(np.asarray(features), FEATURE_LABELS, orient="row", nan_to_null=bool(status.any()))
+    about = [chunk.columns["material_id"], reduced_formulas(chunk.compositions), status_column(status)]
+    return with_kept(pl.DataFrame(about).hstack(table), chunk)

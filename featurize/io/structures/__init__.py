@@ -1,0 +1,1 @@
+"""Structures in every format, as `Crystals`."""

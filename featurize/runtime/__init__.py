@@ -1,0 +1,5 @@
+"""Compiling, vectors, workers and progress. Importing this package loads nothing heavy."""
+
+from featurize.runtime.resources import reuse_freed_memory
+
+__all__ = ["reuse_freed_memory"]

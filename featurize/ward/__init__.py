@@ -1,0 +1,1 @@
+"""Ward's 271 features."""

@@ -1,0 +1,1 @@
+"""Candidates made from prototypes."""

@@ -1,0 +1,1 @@
+"""The fixed DFT convex hull, and where it comes from."""

@@ -1,0 +1,1 @@
+"""From candidates to predictions, on threads or on a cluster."""

@@ -1,0 +1,50 @@
+"""The chunk function on Dask distributed."""
+
+import logging
+import uuid
+from collections.abc import Iterable, Iterator
+
+from featurize.errors import InputError, first_line
+from featurize.io.source import Part
+from featurize.runtime.workers import in_order
+from screen.pipeline.scoring import Scored, Scorer
+
+log = logging.getLogger(__name__)
+#: Workers may die under one part this often, beyond Dask's own allowance, before the run stops.
+_RETRIES = 2
+
+
+def score_on_cluster(scorer: Scorer, parts: Iterable[Part], address: str) -> Iterator[Scored]:
+    """Parts are read here and sent out, so workers need neither the files nor the model folder."""
+    try:
+        import dask
+        import distributed
+    except ImportError:
+        raise InputError('--scheduler needs Dask: install irnet-screen with its "dask" extra') from None
+    try:
+        client = distributed.Client(address, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {address}: cannot connect ({first_line(error)})") from None
+    with client:
+        if not client.nthreads():
+            log.info("Waiting for a worker to join %s.", address)
+        client.wait_for_workers(1)
+        # A task, unlike scattered data, can be made again after its worker is lost.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):  # sent only once
+            shared = client.submit(_itself, scorer, key=f"scorer-{uuid.uuid4().hex}")
+        try:
+            yield from in_order(
+                lambda part: client.submit(_score, shared, part, pure=False, retries=_RETRIES),
+                parts,
+                lambda: 3 * sum(client.nthreads().values()) + 1,
+            )
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError, OSError) as error:
+            raise InputError(f"the cluster failed ({first_line(error)}); run the command again to resume") from None
+
+
+def _itself(scorer: Scorer) -> Scorer:
+    return scorer
+
+
+def _score(scorer: Scorer, part: Part) -> Scored:
+    return scorer(part)

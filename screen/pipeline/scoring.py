@@ -1,0 +1,93 @@
+"""The chunk function: one part of the input to its rows of predictions, in a thread or on Dask."""
+
+import threading
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from featurize.crystals.chunk import Chunk
+from featurize.crystals.formulas import reduced_formulas
+from featurize.crystals.status import status_column
+from featurize.graphs.encoding import Encoded, encode
+from featurize.graphs.site_environment import FINGERPRINT_WIDTH
+from featurize.io.layouts import with_kept
+from featurize.io.source import Part
+from screen.hulls.hull import Hull
+from screen.predictions.schema import SCHEMA
+from screen.predictions.stability import hull_columns
+from train.networks.architectures import Precision
+from train.storage.model import Model
+
+if TYPE_CHECKING:
+    from train.prediction.predictor import Predictor
+
+
+class Featurized(NamedTuple):
+    """A part once the work that is always the CPU's is done, and the seconds that took."""
+
+    first_row: int
+    chunk: Chunk
+    encoded: Encoded
+    seconds: float
+
+
+class Scored(NamedTuple):
+    """A part's rows, and the seconds that its two stages took."""
+
+    frame: pl.DataFrame
+    featurizing: float
+    predicting: float
+
+
+class Scorer:
+    """A model and a hull. JAX starts at the first prediction, in whichever process makes it."""
+
+    def __init__(self, model: Model, hull: Hull | None, precision: Precision, workers: int = 1):
+        self._model, self._hull, self._precision, self._workers = model, hull, precision, workers
+        self._lock = threading.Lock()
+        self._built: Predictor | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorer, (self._model, self._hull, self._precision, self._workers)
+
+    def __call__(self, part: Part) -> Scored:
+        return self.score(self.featurize(part))
+
+    def start(self) -> "Predictor":
+        """Build the predictor, unless it stands already."""
+        from train.prediction.predictor import Predictor
+
+        with self._lock:
+            self._built = self._built or Predictor(self._model, self._precision, one_core=True)
+        return self._built
+
+    def featurize(self, part: Part) -> Featurized:
+        """The first stage."""
+        started, chunk = time.monotonic(), part.load(self._workers)
+        encoded = encode(chunk, self._model.architecture.reads, fingerprints=True)
+        return Featurized(part.first_row, chunk, encoded, time.monotonic() - started)
+
+    def score(self, featurized: Featurized) -> Scored:
+        """The second stage."""
+        (first_row, chunk, encoded, featurizing), predictor, hull = featurized, self.start(), self._hull
+        started, found = time.monotonic(), predictor.predict(chunk, encoded)
+        predicting = time.monotonic() - started
+        n_sites = chunk.crystals.n_sites if chunk.crystals else np.zeros(len(chunk), int)
+        fingerprint = pl.Series(encoded.fingerprint, dtype=pl.Array(pl.Float32, FINGERPRINT_WIDTH)).arr.to_list()
+        columns = hull_columns(chunk.compositions, found.e_form, found.e_form_std, found.flags, hull) | {
+            "material_id": chunk.columns["material_id"],
+            "formula": reduced_formulas(chunk.compositions),
+            "n_sites": pl.Series(n_sites).replace(0, None),
+            "e_form_pred": pl.Series(found.e_form, nan_to_null=True),
+            "e_form_std": pl.Series(found.e_form_std, nan_to_null=True),
+            "volume_pred": pl.Series(found.volume, nan_to_null=True),
+            "status": status_column(found.status),
+            "row": pl.Series(np.arange(first_row, first_row + len(chunk))),
+            "fingerprint": fingerprint,
+        }
+        frame = pl.DataFrame([columns[name].alias(name) for name in SCHEMA])
+        if (unknown := np.isnan(encoded.fingerprint[:, 0])).any():
+            frame = frame.with_columns(pl.when(pl.Series(~unknown)).then("fingerprint"))
+        return Scored(with_kept(frame, chunk), featurizing, predicting)

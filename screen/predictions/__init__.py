@@ -1,0 +1,1 @@
+"""The table of predictions: its columns, and how it is read again."""

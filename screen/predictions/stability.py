@@ -1,0 +1,58 @@
+"""From a predicted energy and its spread to a place against the hull."""
+
+import numpy as np
+import polars as pl
+
+from featurize.crystals.arrays import Bools, Floats
+from featurize.crystals.compositions import Compositions
+from screen.hulls.hull import Hull
+
+FLAGS = ("outside_reference", "vacuum", "volume", "rare_element", "outside_finetune_domain")
+_FLAG_TEXTS = pl.Series(
+    "flags", [",".join(f for bit, f in enumerate(FLAGS) if code >> bit & 1) for code in range(1 << len(FLAGS))]
+)
+# A chance of stability depends on the share of stable crystals among the candidates.
+# `scripts/fit_stability.py` finds the first two from Materials Project alone.
+NEUTRAL_SHARE = 0.36  #: where the plain Laplace chance is calibrated, on validation rows
+TYPICAL_SHARE = 0.24  #: among the crystals that people have chosen to compute; `p_stable` assumes it
+BLIND_SHARE = 0.01  #: in a blind enumeration
+
+
+def laplace_chance(e_above_hull: Floats, std: Floats) -> Floats:
+    """The chance that a Laplace error of this standard deviation leaves the crystal on or below the hull."""
+    tail = np.exp(-np.sqrt(2) * np.abs(e_above_hull) / std) / 2
+    return np.where(e_above_hull > 0, tail, 1 - tail)
+
+
+def _with_prior(chance: Floats, assumed: float, share: float) -> Floats:
+    """Bayes' rule: a chance that holds where `assumed` of the candidates are stable, for another share."""
+    odds = share / (1 - share) * (1 - assumed) / assumed
+    return odds * chance / (odds * chance + 1 - chance)
+
+
+def p_stable(e_above_hull: Floats, std: Floats) -> Floats:
+    """The chance of lying on or below the hull, for candidates that were chosen with care."""
+    return _with_prior(laplace_chance(e_above_hull, std), NEUTRAL_SHARE, TYPICAL_SHARE)
+
+
+def p_stable_if_blind(chance: Floats) -> Floats:
+    """`p_stable` for a blind enumeration."""
+    return _with_prior(chance, TYPICAL_SHARE, BLIND_SHARE)
+
+
+def hull_columns(
+    compositions: Compositions, e_form: Floats, std: Floats, flags: dict[str, Bools], hull: Hull | None
+) -> dict[str, pl.Series]:
+    """The columns that depend on the hull. They are null without one, or without a prediction."""
+    predicted = ~np.isnan(e_form)
+    e_hull = np.where(predicted, hull.energy(compositions), np.nan) if hull else np.full(len(e_form), np.nan)
+    flags = flags | {"outside_reference": hull.is_outside(compositions) if hull else np.zeros(len(e_form), bool)}
+    code = sum(flags[name].astype(int) << bit for bit, name in enumerate(FLAGS))
+    above = pl.Series(e_form - e_hull, nan_to_null=True)
+    return {
+        "e_hull_ref": pl.Series(e_hull, nan_to_null=True),
+        "e_above_hull_pred": above,
+        "stable_pred": above <= 0,
+        "p_stable": pl.Series(p_stable(e_form - e_hull, std), nan_to_null=True),
+        "flags": _FLAG_TEXTS.gather(code * predicted),
+    }

@@ -1,0 +1,140 @@
+"""The shipped models."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import disguised, native
+from pymatgen.core import Structure
+
+import screen
+from featurize import InputError, featurize, parse_formulas, read_crystals
+from train import load_model
+from train.storage.folder import SHIPPED
+
+MODELS = ["irnet-mp", "site-irnet-mp", "expt"]
+NUMBERS = ["e_form_pred", "e_form_std", "volume_pred"]
+
+
+def predict(given, model, **options):
+    return screen.run(given, model=model, hull="none", **options)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_predictions_ignore_cell_scale_and_batch(model, structures):
+    expected = predict(structures, model).select(NUMBERS).to_numpy()
+    others = [disguised(structure, seed, 0.8 + seed / 100) for seed, structure in enumerate(structures)]
+    assert predict(others, model).select(NUMBERS).to_numpy() == pytest.approx(expected, abs=1e-3, rel=1e-4)
+    crowd = predict(structures[::-1] * 20, model, workers=1).select(NUMBERS).to_numpy()
+    assert crowd[: -len(structures) - 1 : -1] == pytest.approx(expected, abs=1e-4)
+    assert predict(structures[5], model).select(NUMBERS).to_numpy() == pytest.approx(expected[5:6], abs=1e-4)
+
+
+def test_a_small_rattle_moves_a_prediction_little(structures, predictions):
+    rng = np.random.default_rng(0)
+    shaken = [
+        Structure(
+            s.lattice, s.species, s.cart_coords + rng.normal(0, 1e-3 / 3**0.5, (len(s), 3)), coords_are_cartesian=True
+        )
+        for s in structures
+    ]
+    assert (screen.run(shaken)["e_form_pred"] - predictions["e_form_pred"]).abs().max() < 3e-3
+
+
+@pytest.mark.parametrize("model", MODELS[:2])
+def test_four_devices_give_the_same(model, command, candidates, tmp_path):
+    (many := pl.concat([candidates] * 40)).write_parquet(tmp_path / "a.parquet")
+    command(
+        "screen", "run", "a.parquet", "--model", model, env={"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    )
+    difference = pl.read_parquet(tmp_path / "predictions.parquet")["e_form_pred"] - predict(many, model)["e_form_pred"]
+    assert difference.abs().max() < 1e-4
+
+
+def test_irnet_reads_a_feature_file(candidates, tmp_path):
+    featurize(candidates, tmp_path / "f.parquet")
+    assert (
+        predict(tmp_path / "f.parquet", "irnet-mp")
+        .select(NUMBERS)
+        .equals(predict(candidates, "irnet-mp").select(NUMBERS))
+    )
+
+
+def test_known_perovskites_are_near_the_hull_and_a_swapped_one_is_not():
+    found = screen.run(screen.enumerate_candidates("perovskite", ["Sr,Ba,Ti", "Ti,Zr,Sr", "O"]))
+    above = dict(found.select("material_id", "e_above_hull_pred").iter_rows())
+    assert abs(above["perovskite-Sr-Ti-O"]) < 0.1 and abs(above["perovskite-Ba-Zr-O"]) < 0.1
+    assert above["perovskite-Ti-Sr-O"] > above["perovskite-Sr-Ti-O"] + 0.3
+    assert found["volume_pred"][0] == pytest.approx(3.905**3 / 5, rel=0.06)  # measured SrTiO3
+
+
+@pytest.mark.parametrize("model", MODELS[:2])
+def test_flags(model):
+    pair = [[0, 0, 0], [0.5, 0.5, 0.5]]
+    rows = {
+        "": (2.89 * np.eye(3), [28, 13], pair),
+        "volume": (2.0 * np.eye(3), [28, 13], pair),
+        "vacuum": (np.diag([2.89, 2.89, 20]), [28, 13], [[0, 0, 0], [0.5, 0.5, 0.07]]),
+        "rare_element": (3.5 * np.eye(3), [28, 10], pair),
+        "outside_reference": (3.5 * np.eye(3), [28, 10], pair),
+    }
+    found = screen.run(native(*rows.values(), (4.5 * np.eye(3), [28, 13], pair)), model=model)
+    assert found["flags"][0] == "" and found["e_form_pred"].null_count() == 0
+    assert all(flag in flags for flag, flags in zip([*rows, "volume"], found["flags"], strict=True))
+    assert len(screen.select(found)) == 1 < len(screen.select(found, include_flagged=True))
+
+
+def test_expt_flags_oxides(candidates):
+    found = predict(candidates, "expt")
+    outside = found["flags"].str.contains("outside_finetune_domain")
+    assert outside.filter(found["formula"].str.contains("O")).all()
+    assert not outside.filter(found["material_id"].str.starts_with("heusler")).any()
+
+
+@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.40, 0.11), ("site-irnet-mp", 0.625, 0.065)])
+def test_discovery_on_wbm(model, f1, mae, data):
+    truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
+    found = screen.evaluate(
+        screen.run(pl.read_parquet(data / "wbm_initial.parquet").join(truth, on="material_id"), model=model), truth
+    )
+    assert found["f1"] >= f1 and found["mae"] <= mae and found["n_missing"] == 0
+
+
+@pytest.mark.parametrize("model", MODELS[:2])
+def test_no_measured_composition_was_seen(model, data):
+    table, mp = pl.read_csv(data / "expt_kim2017.csv"), pl.read_parquet(data / "mp.parquet")
+    named = read_crystals(mp.join(table, left_on="material_id", right_on="mpid")).compositions
+    assert not np.isin(np.r_[named.keys(), parse_formulas(table["formula"]).keys()], load_model(model).seen).any()
+
+
+def edit_manifest(folder, **changes):
+    (folder / "model.json").write_text(json.dumps(json.loads((folder / "model.json").read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda f: (f / "model.json").unlink(), "has no model.json"),
+        (lambda f: (f / "model.json").write_text('{"layers": []}'), "another program's"),
+        (lambda f: (f / "model.json").write_text('{"form'), "damaged model folder: model.json"),
+        (lambda f: edit_manifest(f, format_version=2), "newer than this release"),
+        (lambda f: edit_manifest(f, elements={"Q": 1}), "damaged model folder: model.json"),
+        (lambda f: (f / "weights.npz").write_bytes((f / "weights.npz").read_bytes()[:9999]), "weights.npz"),
+        (lambda f: shutil.copy(SHIPPED / "expt" / "weights.npz", f), "does not match"),
+        (lambda f: np.savez(f / "weights.npz", a=np.array([print], object)), "allow_pickle=False"),
+    ],
+)
+def test_a_damaged_folder_gives_one_line(damage, cause, tmp_path):
+    damage(folder := shutil.copytree(SHIPPED / "site-irnet-mp", tmp_path / "model"))
+    with pytest.raises(InputError, match=cause) as raised:
+        load_model(folder)
+    assert "\n" not in str(raised.value)
+
+
+def test_arrays_of_another_architecture_are_refused(candidates):
+    model = load_model("site-irnet-mp")
+    with pytest.raises(InputError, match="do not fit the architecture"):
+        predict(candidates, replace(model, architecture=replace(model.architecture, message_width=8)))

@@ -1,0 +1,162 @@
+"""Training rows: cleaned once, then kept on disk and read by memory map, so that size is no limit."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from featurize.crystals.arrays import Floats, Ints, offsets_of
+from featurize.crystals.batch import Crystals
+from featurize.crystals.chunk import Chunk
+from featurize.crystals.compositions import Compositions
+from featurize.crystals.elements import N_ELEMENTS
+from featurize.crystals.status import STATUS_NAMES
+from featurize.errors import InputError
+from featurize.graphs.encoding import Reads, encode, encode_crystals
+from featurize.graphs.site_graph import SiteGraphs
+from featurize.io.tables.columns import truths
+from featurize.runtime.workers import parallel_map
+from train.networks.batching import Inputs
+
+#: The column of a chunk that holds the energy in eV/atom.
+TARGET = "e_form"
+#: An optional column: true where the energy is only known to be at least the one given.
+BOUND = "is_lower_bound"
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """What is dropped, besides rows with a status or without an energy."""
+
+    energy_range: tuple[float, float] = (-20.0, 5.0)  #: eV/atom; the default is the paper's
+    excluded: Ints = field(default_factory=lambda: np.zeros(0, np.uint64))  #: sorted composition keys
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`table` has a row for each of `store`: `material_id`, `e_form`, `is_lower_bound`,
+    `source`, `key`, `system`,
+    `n_elements`, `n_nodes`, `n_edges` and `log_volume`."""
+
+    table: pl.DataFrame
+    compositions: Compositions
+    store: Floats | Crystals
+    dropped: list[dict[str, int]]  #: for each source, how many rows were dropped for each reason
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, name: str) -> Any:
+        """A column as a NumPy array."""
+        return self.table[name].to_numpy()
+
+    def element_counts(self, rows: Ints) -> Ints:
+        """How many of these rows hold each element. A bound says too little to count."""
+        rows = rows[~self.column(BOUND)[rows]]
+        return np.bincount(self.compositions.take(rows).elements, minlength=N_ELEMENTS)
+
+    def inputs(self, rows: Ints) -> Inputs:
+        """What the network reads for these rows."""
+        if isinstance(self.store, Crystals):
+            return encode_crystals(self.store.take(rows), "sites").inputs
+        return np.asarray(self.store[rows])
+
+    def pieces(self, rows: Ints) -> Iterator[Inputs]:
+        """The same, a few thousand rows at a time."""
+        return (self.inputs(rows[start : start + 2048]) for start in range(0, len(rows), 2048))
+
+
+@dataclass(frozen=True)
+class _Cleaned:
+    table: pl.DataFrame
+    compositions: Compositions
+    arrays: dict[str, Any]
+    dropped: Counter[str]
+
+
+def build_dataset(
+    sources: Sequence[tuple[str, Iterable[Chunk]]], reads: Reads, folder: Path, cleaning: Cleaning, workers: int
+) -> Dataset:
+    """Clean and store chunks that carry `TARGET`, each source with its name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tables, compositions, layouts = [], [], {}
+    dropped: list[Counter[str]] = [Counter() for _ in sources]
+    with ExitStack() as stack:
+        files = {}
+        for index, (_, chunks) in enumerate(sources):
+            for part in parallel_map(partial(_clean, reads, cleaning), chunks, workers):
+                tables.append(part.table.with_columns(source=pl.lit(index, pl.Int32)))
+                compositions.append(part.compositions)
+                dropped[index] += part.dropped
+                for name, array in part.arrays.items():
+                    if name not in files:
+                        files[name] = stack.enter_context((folder / name).open("wb"))
+                        layouts[name] = array.dtype, array.shape[1:]
+                    files[name].write(array.tobytes())
+    table = pl.concat(tables) if tables else pl.DataFrame({"source": []})
+    for index, reasons in enumerate(dropped):
+        if index not in table["source"]:
+            cause = f" ({describe_dropped(reasons)})" if reasons else "; it is empty"
+            raise InputError(f"{sources[index][0]}: no usable row{cause}")
+    maps = {name: np.memmap(folder / name, kind, "r+").reshape(-1, *shape) for name, (kind, shape) in layouts.items()}
+    store: Floats | Crystals
+    if reads == "sites":
+        offsets = offsets_of(maps.pop("n_sites"))
+        store = Crystals(**maps, offsets=offsets, status=np.zeros(len(table), np.uint8))
+    else:
+        store = maps["features"]
+    return Dataset(table.rechunk(), Compositions.concat(compositions), store, [dict(d) for d in dropped])
+
+
+def describe_dropped(reasons: dict[str, int]) -> str:
+    """Such as "dropped 3: 2 no energy, 1 overlapping_sites"."""
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+    return f"dropped {sum(reasons.values()):,}: {listed}" if reasons else "dropped none"
+
+
+def _clean(reads: Reads, cleaning: Cleaning, chunk: Chunk) -> _Cleaned:
+    inputs, status, *_ = encode(chunk, reads)
+    energy, keys = chunk.columns[TARGET].cast(pl.Float64).to_numpy(), chunk.compositions.keys()
+    low, high = cleaning.energy_range
+    faults = {name: status == code for code, name in enumerate(STATUS_NAMES) if code} | {
+        "with no energy": np.isnan(energy),
+        f"outside {low:g} to {high:g} eV/atom": (energy < low) | (energy > high),
+        "with an excluded composition": among(keys, cleaning.excluded),
+    }
+    keep, dropped = np.ones(len(chunk), bool), Counter[str]()
+    for reason, faulty in faults.items():
+        dropped[reason] = int((keep & faulty).sum())
+        keep &= ~faulty
+    rows, graphs = np.flatnonzero(keep), isinstance(inputs, SiteGraphs)
+    table = pl.DataFrame(
+        {
+            "material_id": chunk.columns["material_id"],
+            TARGET: energy.astype(np.float32),
+            BOUND: truths(chunk.columns[BOUND]) if BOUND in chunk.columns else np.zeros(len(chunk), bool),
+            "key": keys,
+            "system": chunk.compositions.system_keys(),
+            "n_elements": chunk.compositions.n_elements,
+            "n_nodes": np.diff(inputs.node_offsets) if graphs else np.ones(len(chunk), int),  # type: ignore[union-attr]
+            "n_edges": np.diff(inputs.edge_offsets) if graphs else np.zeros(len(chunk), int),  # type: ignore[union-attr]
+        }
+    )[rows]
+    if isinstance(inputs, SiteGraphs):
+        assert chunk.crystals is not None
+        kept = chunk.crystals.take(rows)
+        arrays = {name: getattr(kept, name) for name in ("lattice", "species", "frac_coords", "n_sites")}
+        log_volume = np.log(kept.volume_per_atom)
+    else:
+        arrays, log_volume = {"features": inputs[rows]}, np.zeros(len(rows))
+    table = table.with_columns(log_volume=log_volume.astype(np.float32))
+    return _Cleaned(table, chunk.compositions.take(rows), arrays, +dropped)
+
+
+def among(keys: Ints, sorted_keys: Ints) -> Any:
+    """Which keys are among the sorted ones."""
+    return np.searchsorted(sorted_keys, keys, "right") > np.searchsorted(sorted_keys, keys)

@@ -1,0 +1,102 @@
+"""The batches of an epoch: a pure function of the seed and the place, which makes resuming exact."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from featurize.crystals.arrays import Bools, Floats, Ints
+from featurize.crystals.batch import Crystals
+from train.data.borrowing import Donors
+from train.data.dataset import BOUND, TARGET, Dataset
+from train.fitting.recipes import Recipe
+from train.networks.batching import Batch, Inputs, Shape, cut, needed, pack, share_out
+
+_BATCHES_PER_BLOCK = 24
+#: A crystal with more nodes than this is drawn less often, so that the few large cells do not take
+#: most of the time.
+FULL_RATE_NODES = 4
+
+
+class Targets(NamedTuple):
+    """One for each slot of a batch; padding has no weight."""
+
+    e_form: Floats
+    log_volume: Floats
+    is_lower_bound: Bools
+    scale: Ints
+    weight: Floats
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """An epoch is a list of blocks; a block is featurized at once and cut into batches."""
+
+    data: Dataset
+    rows: Ints
+    recipe: Recipe
+    source_weights: tuple[float, ...] = (1.0,)  #: how often an epoch draws each data set's rows
+    source_scales: tuple[int, ...] = (0,)  #: which of the network's outputs each data set trains
+    donors: Donors | None = None
+
+    @cached_property
+    def _rates(self) -> Floats:
+        sizes = self.data.column("n_nodes")[self.rows]
+        weights = np.array(self.source_weights)[self.data.column("source")[self.rows]]
+        return np.asarray(weights * np.minimum(1, FULL_RATE_NODES / sizes))
+
+    def _mean(self, column: str) -> float:
+        return float(np.average(self.data.column(column)[self.rows], weights=self._rates))
+
+    @cached_property
+    def _room(self) -> Shape:
+        """A whole batch. It does not depend on the number of devices, so neither does the result."""
+        size, nodes = self.recipe.batch_size, self._mean("n_nodes")
+        if not isinstance(self.data.store, Crystals):
+            size = min(size, int(self._rates.sum()))
+            return Shape(size // 8 * 8 or max(size, 1))
+        rows, edges = 1.2 * size / nodes, 1.05 * size * self._mean("n_edges") / nodes
+        return Shape(int(rows / 8 + 1) * 8, size, int(edges / 64 + 1) * 64)
+
+    def blocks(self, epoch: int) -> list[Ints]:
+        """The epoch's rows, shuffled."""
+        rng = np.random.default_rng([self.recipe.seed, epoch])
+        counts = np.maximum(self._rates + rng.random(len(self.rows)), 0).astype(int)
+        drawn = rng.permutation(np.repeat(self.rows, counts) if counts.any() else self.rows)
+        size = _BATCHES_PER_BLOCK * self._room.rows
+        return [drawn[start : start + size] for start in range(0, len(drawn), size)]
+
+    def batches(self, epoch: int, block: int, rows: Ints) -> list[tuple[Batch, Targets]]:
+        """This process's share of each of a block's batches."""
+        if self.donors is None:
+            inputs = self.data.inputs(rows)
+        else:
+            rng = np.random.default_rng([self.recipe.seed, epoch, block])
+            inputs = self.donors.graphs(self.data, rows, self.recipe.borrow, rng)
+        n_local, n_devices = jax.local_device_count(), jax.device_count()
+        local = slice(jax.process_index() * n_local, (jax.process_index() + 1) * n_local)
+        batches = []
+        for run in cut(inputs, self._room):
+            parts = share_out(inputs, run, n_devices)
+            batch = pack(inputs, parts[local], self._shape(inputs, parts))
+            batches.append((batch, self._targets(rows[batch.rows], batch.rows >= 0)))
+        return batches
+
+    def _shape(self, inputs: Inputs, parts: list[slice]) -> Shape:
+        """An equal share of the room; graphs never divide evenly, so they get more as needed."""
+        need, slack = (needed(inputs, parts), 1.0 if len(parts) == 1 or not self._room.nodes else 1.125)
+        while True:
+            shape = Shape(*(int(np.ceil(slack * n / len(parts))) for n in self._room))
+            shape = shape._replace(rows=min(self._room.rows, shape.rows * 5 // 4)) if shape.nodes else shape
+            if shape.nodes >= need.nodes and shape.edges >= need.edges:
+                return shape if shape.rows >= need.rows else shape._replace(rows=self._room.rows)
+            slack *= 2
+
+    def _targets(self, rows: Ints, used: Bools) -> Targets:
+        column = self.data.column
+        scale = np.array(self.source_scales, np.int32)[column("source")[rows]]
+        return Targets(
+            column(TARGET)[rows], column("log_volume")[rows], column(BOUND)[rows], scale, used.astype(np.float32)
+        )

@@ -1,1 +1,0 @@
-"""The networks, one a file, and the layers that they share."""

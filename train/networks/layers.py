@@ -1,0 +1,80 @@
+"""What the networks share: their output type, a dense layer and batch normalisation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from train.networks.architectures import Precision
+
+#: The name of the axis that `pmap` spreads a batch over.
+DEVICES = "devices"
+#: 1 for each row that counts toward batch statistics and 0 for padding; None to use stored ones.
+Counted = Float[Array, " rows"] | None
+
+
+class Output(NamedTuple):
+    """A network's answer for each crystal."""
+
+    e_form: Float[Array, "rows scales"]  #: on each energy scale it was trained on; its own is first
+    state: Float[Array, "rows width"]  #: the last hidden layer
+    log_spread: Float[Array, " rows"] | None = None  #: ln of the expected |error|, uncalibrated
+    log_volume: Float[Array, " rows"] | None = None  #: ln(Å³ per atom) once relaxed
+
+
+def _rounded_product(left: Array, right: Array) -> Array:
+    return jnp.dot(left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), preferred_element_type="f4")
+
+
+@jax.custom_vjp
+def _fast_product(x: Array, kernel: Array) -> Array:
+    """bfloat16 factors and float32 sums. Left to autodiff, the way back would run in float32."""
+    return _rounded_product(x, kernel)
+
+
+_fast_product.defvjp(
+    lambda x, kernel: (_rounded_product(x, kernel), (x, kernel)),
+    # XLA's CPU kernels for a transposed left factor are no faster in bfloat16.
+    lambda saved, grad: (_rounded_product(grad, saved[1].T), saved[0].T @ grad),
+)
+
+
+def dense(n_in: int, n_out: int, rngs: nnx.Rngs, precision: Precision = "float32", **options: Any) -> nnx.Linear:
+    """A linear layer. "float32" means it on accelerators too, whose default is coarser."""
+    if precision == "bfloat16":
+        options["dot_general"] = _fast_dot_general
+    return nnx.Linear(n_in, n_out, precision="highest", rngs=rngs, **options)
+
+
+def _fast_dot_general(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return _fast_product(x, kernel)
+
+
+class Fixed(nnx.Variable[Array]):
+    """Set once from the training rows, stored with the weights, and never optimised."""
+
+
+class BatchNorm(nnx.Module):
+    """Statistics over the real rows of all devices together.
+
+    Flax's layer averages each device's own mean, which is wrong once padding makes their counts
+    differ, and so would tie the result to the number of devices.
+    """
+
+    def __init__(self, width: int):
+        self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
+        self.mean, self.var = nnx.BatchStat(jnp.zeros(width)), nnx.BatchStat(jnp.ones(width))
+
+    def __call__(self, x: Float[Array, "rows width"], counted: Counted) -> Float[Array, "rows width"]:
+        mean, var = self.mean[...], self.var[...]
+        if counted is not None:
+            count, total, squares = jax.lax.psum((counted.sum(), counted @ x, counted @ (x * x)), DEVICES)
+            mean = total / count
+            var = jnp.maximum(squares / count - mean * mean, 0)
+            pace = 0.1 * count / jax.lax.psum(len(counted), DEVICES)  # A short batch says less.
+            self.mean[...] += pace * (mean - self.mean[...])
+            self.var[...] += pace * (var - self.var[...])
+        gain = self.scale[...] * jax.lax.rsqrt(var + 1e-3)
+        return x * gain + (self.bias[...] - mean * gain)
