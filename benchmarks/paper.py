@@ -62,9 +62,15 @@ def pretrain_all(data: Path, wheel: Path, runs: Path, rows: pl.DataFrame, longer
     for name, (source, epochs, options) in jobs.items():
         if not (runs / name / "model.json").exists():
             train.pretrain(
-                source, runs / name, epochs=round(epochs * longer), split="random", precision="bfloat16",
-                exclude=[data / "expt_kim2017.csv", rows], energy_scale=name, **options,
-            )  # fmt: skip
+                source,
+                runs / name,
+                epochs=round(epochs * longer),
+                split="random",
+                precision="bfloat16",
+                exclude=[data / "expt_kim2017.csv", rows],
+                energy_scale=name,
+                **options,
+            )
 
 
 def cross_validated(base: str | Path, rows: pl.DataFrame, folder: Path) -> pl.DataFrame:

@@ -27,18 +27,33 @@ log = logging.getLogger(__name__)
 
 @overload
 def featurize(
-    structures: Data, output: None = None, *, keep: Sequence[str] = (), workers: int | None = None,
-    id_column: str | None = None, structure_column: str | None = None,
-) -> pl.DataFrame: ...  # fmt: skip
+    structures: Data,
+    output: None = None,
+    *,
+    keep: Sequence[str] = (),
+    workers: int | None = None,
+    id_column: str | None = None,
+    structure_column: str | None = None,
+) -> pl.DataFrame: ...
 @overload
 def featurize(
-    structures: Data, output: str | Path, *, keep: Sequence[str] = (), workers: int | None = None,
-    id_column: str | None = None, structure_column: str | None = None,
-) -> pl.LazyFrame: ...  # fmt: skip
+    structures: Data,
+    output: str | Path,
+    *,
+    keep: Sequence[str] = (),
+    workers: int | None = None,
+    id_column: str | None = None,
+    structure_column: str | None = None,
+) -> pl.LazyFrame: ...
 def featurize(
-    structures: Data, output: str | Path | None = None, *, keep: Sequence[str] = (),
-    workers: int | None = None, id_column: str | None = None, structure_column: str | None = None,
-) -> pl.DataFrame | pl.LazyFrame:  # fmt: skip
+    structures: Data,
+    output: str | Path | None = None,
+    *,
+    keep: Sequence[str] = (),
+    workers: int | None = None,
+    id_column: str | None = None,
+    structure_column: str | None = None,
+) -> pl.DataFrame | pl.LazyFrame:
     """`material_id`, `formula`, `status` and Ward's 271 features, one row for each input row.
 
     With an `output` file the rows stream to it, and a lazy scan of that file is returned.

@@ -46,13 +46,26 @@ class Tuned(NamedTuple):
 
 
 def finetune(
-    data: Data, output: str | Path, *, base: str | Path | Model, target: str | None = None,
-    structures: Data = None, unit: str = "eV/atom", epochs: int | None = None,
-    batch_size: int | None = None, learning_rate: float | None = None, seed: int = 0,
-    folds: int | None = None, energy_scale: str | None = None, split: SplitBy = "composition",
-    note: str | None = None, overwrite: bool = False, workers: int | None = None,
-    id_column: str | None = None, structure_column: str | None = None,
-) -> Model:  # fmt: skip
+    data: Data,
+    output: str | Path,
+    *,
+    base: str | Path | Model,
+    target: str | None = None,
+    structures: Data = None,
+    unit: str = "eV/atom",
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    seed: int = 0,
+    folds: int | None = None,
+    energy_scale: str | None = None,
+    split: SplitBy = "composition",
+    note: str | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    id_column: str | None = None,
+    structure_column: str | None = None,
+) -> Model:
     """Adapt `base` to a table of energies, and write the model to the folder `output`.
 
     Held-out rows are scored first (each row once, with `folds`); the final fit then uses them all.
@@ -64,12 +77,21 @@ def finetune(
         raise InputError("--folds must be at least 2")
     table = Measurements(data, predictor, target, unit_named(unit), structures, id_column, structure_column, workers)
     options = {
-        "--from": Path(start.name), "-o": folder, "--target": target, "--unit": table.unit,
-        "--structures": None if structures is None else Path(Source(structures).name), "--epochs": epochs,
-        "--batch-size": batch_size, "--learning-rate": learning_rate, "--seed": seed, "--folds": folds,
-        "--energy-scale": energy_scale, "--split": split, "--id-column": id_column,
+        "--from": Path(start.name),
+        "-o": folder,
+        "--target": target,
+        "--unit": table.unit,
+        "--structures": None if structures is None else Path(Source(structures).name),
+        "--epochs": epochs,
+        "--batch-size": batch_size,
+        "--learning-rate": learning_rate,
+        "--seed": seed,
+        "--folds": folds,
+        "--energy-scale": energy_scale,
+        "--split": split,
+        "--id-column": id_column,
         "--structure-column": structure_column,
-    }  # fmt: skip
+    }
     with workspace(folder, overwrite) as scratch:
         for name in (HELD_OUT_FILE, NOTES_FILE):
             check_output(folder / name, table.source.paths, None)
@@ -100,16 +122,27 @@ def finetune(
         with replacing(folder / NOTES_FILE) as path:
             path.write_text("".join(f"{kind}: {row}\n" for kind, rows in table.notes.items() for row in rows), "utf-8")
         model = Model(
-            str(folder), start.architecture, scale_name(energy_scale), tuned.weights, start.element_counts + counts,
-            np.union1d(start.seen, dataset.column("key")), tuple(np.flatnonzero(counts).tolist()), card,
-        )  # fmt: skip
+            str(folder),
+            start.architecture,
+            scale_name(energy_scale),
+            tuned.weights,
+            start.element_counts + counts,
+            np.union1d(start.seen, dataset.column("key")),
+            tuple(np.flatnonzero(counts).tolist()),
+            card,
+        )
         return finish(model, history, folder)
 
 
 def tune(
-    start: Model, recipe: recipes.Recipe, data: Dataset, split: SplitBy, tested: Bools,
-    scratch: Path | None = None, overwrite: bool = False,
-) -> Tuned:  # fmt: skip
+    start: Model,
+    recipe: recipes.Recipe,
+    data: Dataset,
+    split: SplitBy,
+    tested: Bools,
+    scratch: Path | None = None,
+    overwrite: bool = False,
+) -> Tuned:
     """The loop, then the correction, then the spread, on all rows but the tested ones."""
     job = Job(start.architecture, recipe, data, split_rows(data, split, recipe.seed, _VALIDATION, tested))
     network = {name: start.weights[name] for name in Network(start.architecture).shapes}
@@ -137,10 +170,14 @@ def _held_out(start: Model, recipe: recipes.Recipe, data: Dataset, split: SplitB
             weights = tune(start, recipe, data, split, fold == number).weights
             predicted[fold == number] = _predict(start, weights, data, np.flatnonzero(fold == number))
     table = data.table.select(
-        "material_id", formula=reduced_formulas(data.compositions), fold=fold, e_form=TARGET, e_form_pred=predicted,
+        "material_id",
+        formula=reduced_formulas(data.compositions),
+        fold=fold,
+        e_form=TARGET,
+        e_form_pred=predicted,
         e_form_base=_predict(start, start.weights, data, np.arange(len(data))),
         seen_by_base=among(data.column("key"), start.seen),
-    )  # fmt: skip
+    )
     return table.filter(pl.col("e_form_pred").is_not_nan())
 
 

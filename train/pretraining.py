@@ -32,15 +32,31 @@ _SCALING_ROWS = 100_000
 
 
 def pretrain(
-    data: Data, output: str | Path, *, target: str | None = None, arch: str = "irnet17",
-    widths: str | None = None, shortcuts: bool = True, epochs: int | None = None,
-    batch_size: int | None = None, learning_rate: float | None = None,
-    optimizer: recipes.Optimizer | None = None, seed: int = 0,
-    exclude: Data = (), energy_scale: str | Sequence[str] = (), weight: Sequence[float] = (),
-    split: SplitBy = "composition", test_fraction: float = 0.1, validation_fraction: float = 0.05,
-    precision: Precision = "float32", note: str | None = None, overwrite: bool = False,
-    workers: int | None = None, id_column: str | None = None, structure_column: str | None = None,
-) -> Model:  # fmt: skip
+    data: Data,
+    output: str | Path,
+    *,
+    target: str | None = None,
+    arch: str = "irnet17",
+    widths: str | None = None,
+    shortcuts: bool = True,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    optimizer: recipes.Optimizer | None = None,
+    seed: int = 0,
+    exclude: Data = (),
+    energy_scale: str | Sequence[str] = (),
+    weight: Sequence[float] = (),
+    split: SplitBy = "composition",
+    test_fraction: float = 0.1,
+    validation_fraction: float = 0.05,
+    precision: Precision = "float32",
+    note: str | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    id_column: str | None = None,
+    structure_column: str | None = None,
+) -> Model:
     """Train on one data set or a list of them, and write the model to the folder `output`.
 
     The first data set gives the model its energy scale, and its validation and test rows. Called
@@ -64,13 +80,26 @@ def pretrain(
     if not all(0 < one <= 100 for one in weights):
         raise InputError("--weight must be above 0 and at most 100")
     options = {
-        "-o": folder, "--target": target, "--arch": arch, "--widths": widths, "--no-shortcuts": not shortcuts,
-        "--epochs": recipe.epochs, "--batch-size": batch_size, "--learning-rate": learning_rate,
-        "--optimizer": optimizer, "--seed": seed, "--exclude": [Path(Source(one).name) for one in exclude],
-        "--energy-scale": given_scales, "--weight": list(weight), "--split": split,
-        "--test-fraction": test_fraction, "--validation-fraction": validation_fraction,
-        "--precision": precision, "--id-column": id_column, "--structure-column": structure_column,
-    }  # fmt: skip
+        "-o": folder,
+        "--target": target,
+        "--arch": arch,
+        "--widths": widths,
+        "--no-shortcuts": not shortcuts,
+        "--epochs": recipe.epochs,
+        "--batch-size": batch_size,
+        "--learning-rate": learning_rate,
+        "--optimizer": optimizer,
+        "--seed": seed,
+        "--exclude": [Path(Source(one).name) for one in exclude],
+        "--energy-scale": given_scales,
+        "--weight": list(weight),
+        "--split": split,
+        "--test-fraction": test_fraction,
+        "--validation-fraction": validation_fraction,
+        "--precision": precision,
+        "--id-column": id_column,
+        "--structure-column": structure_column,
+    }
 
     with workspace(folder, overwrite) as scratch:
         cleaning = Cleaning(excluded=excluded_keys(exclude, sources, workers))

@@ -8,6 +8,7 @@ import polars as pl
 from featurize.crystals.arrays import Floats, Ints
 from featurize.crystals.batch import Crystals
 from featurize.crystals.compositions import Compositions
+from featurize.crystals.status import meanings
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.status)
+
+    def details(self, status: Ints) -> pl.Series:
+        """The `detail` column: why each row has this final status, in words; null where it is OK."""
+        return meanings(status)
 
     def take(self, rows: Ints) -> "Chunk":
         """Some of the rows."""

@@ -30,6 +30,22 @@ class Status(IntEnum):
 STATUS_NAMES = [status.name.lower() for status in Status]
 
 
+_MEANINGS = {
+    Status.OK: None,
+    Status.DISORDERED: "a site is only partly occupied",
+    Status.OVERLAPPING_SITES: f"two sites are closer than {MIN_DISTANCE} Å",
+    Status.DEGENERATE_CELL: "the cell is missing, flat, or past the limits on its edges or empty space",
+    Status.UNSUPPORTED_ELEMENT: "a species is no element, or one that the model never saw",
+    Status.TOO_MANY_SITES: f"more than {MAX_SITES:,} sites",
+    Status.UNREADABLE: "the structure is damaged or incomplete",
+}
+
+
+def meanings(codes: Ints) -> pl.Series:
+    """What each status means, in words; null where it is OK."""
+    return pl.Series("detail", [_MEANINGS[status] for status in Status], pl.String).gather(codes)
+
+
 def status_column(codes: Ints) -> pl.Series:
     """The `status` column for these codes."""
     return pl.Series("status", STATUS_NAMES).gather(codes)

@@ -52,10 +52,16 @@ class SiteGraphs(NamedTuple):
         nodes, node_offsets = gather(self.node_offsets, rows)
         edges, edge_offsets = gather(self.edge_offsets, rows)
         return type(self)(
-            node_offsets, edge_offsets, self.log_volume[rows],
-            self.element[nodes], self.weight[nodes], self.nodes[nodes],
-            self.receiver[edges], self.sender[edges], self.edges[edges],
-        )  # fmt: skip
+            node_offsets,
+            edge_offsets,
+            self.log_volume[rows],
+            self.element[nodes],
+            self.weight[nodes],
+            self.nodes[nodes],
+            self.receiver[edges],
+            self.sender[edges],
+            self.edges[edges],
+        )
 
     @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
@@ -140,9 +146,17 @@ def _describe_node(faces: Tessellation, environments: Environments, site: int, n
 
 @inlined
 def _add_edges(
-    species: Ints, first: int, site: int, log_scale: float, faces: Tessellation, environments: Environments,
-    log_bond: Floats, edge_to: Ints, end: int, graphs: SiteGraphs,
-) -> int:  # fmt: skip
+    species: Ints,
+    first: int,
+    site: int,
+    log_scale: float,
+    faces: Tessellation,
+    environments: Environments,
+    log_bond: Floats,
+    edge_to: Ints,
+    end: int,
+    graphs: SiteGraphs,
+) -> int:
     """Append the edges that one node receives. `edge_to` holds each sender's latest edge."""
     start = end
     for face in range(np.uint64(faces.offsets[site]), np.uint64(faces.offsets[site + 1])):
@@ -164,9 +178,14 @@ def _add_edges(
 
 @kernel
 def _fill(
-    species: Ints, offsets: Ints, imbalance: Floats, faces: Tessellation, environments: Environments,
-    log_bond: Floats, graphs: SiteGraphs,
-) -> None:  # fmt: skip
+    species: Ints,
+    offsets: Ints,
+    imbalance: Floats,
+    faces: Tessellation,
+    environments: Environments,
+    log_bond: Floats,
+    graphs: SiteGraphs,
+) -> None:
     leaders, edge_to = np.empty(len(species), np.int64), np.full(len(species), -1)
     for row in range(len(offsets) - 1):
         first, base, n_edges = offsets[row], graphs.node_offsets[row], graphs.edge_offsets[row]

@@ -24,14 +24,20 @@ from featurize.io.tables.columns import (
     numbers,
     require_column,
     texts,
-)  # fmt: skip
+)
 from featurize.ward.features import FEATURE_LABELS
 
 NATIVE = ("lattice", "species", "frac_coords")
 _OPTIMADE = ("lattice_vectors", "species_at_sites", "cartesian_site_positions")
 _STRUCTURE_NAMES = (
-    "initial_structure", "structure", "cif", "atoms", "poscar", "computed_structure_entry", "entry",
-)  # fmt: skip
+    "initial_structure",
+    "structure",
+    "cif",
+    "atoms",
+    "poscar",
+    "computed_structure_entry",
+    "entry",
+)
 Parser = Callable[[Sequence[str | None]], Crystals]
 
 

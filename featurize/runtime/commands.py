@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from featurize.errors import InputError
+from featurize.options import spell_as_flags
 from featurize.runtime.resources import reuse_freed_memory, size_thread_pools, spare_address_space
 
 Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy this input column to the output.")]
@@ -45,6 +46,7 @@ def given(context: typer.Context, *omitted: str) -> dict[str, Any]:
 
 def run_app(app: typer.Typer, huge_blocks: bool = False) -> NoReturn:
     """Run a command: messages go to stderr, and a wrong input ends in one line and status 1."""
+    spell_as_flags()
     size_thread_pools()
     spare_address_space()
     reuse_freed_memory(huge_blocks)

@@ -174,9 +174,15 @@ def _copy_cells(first: int, n_sites: int, factor: float, faces: Tessellation) ->
 
 @inlined
 def _tessellate_crystal(
-    lattice: Floats, frac_coords: Floats, first: int, factor: float, grid: Grid, found: Neighbours, cell: Cell,
+    lattice: Floats,
+    frac_coords: Floats,
+    first: int,
+    factor: float,
+    grid: Grid,
+    found: Neighbours,
+    cell: Cell,
     faces: Tessellation,
-) -> int:  # fmt: skip
+) -> int:
     n_sites = len(frac_coords)
     if n_sites > MAX_SITES:
         return _TOO_MANY
@@ -201,9 +207,15 @@ def _tessellate_crystal(
 
 @kernel
 def _tessellate(
-    lattice: Floats, frac_coords: Floats, offsets: Ints, first_row: int, grid: Grid,
-    found: Neighbours, cell: Cell, faces: Tessellation,
-) -> tuple[int, int]:  # fmt: skip
+    lattice: Floats,
+    frac_coords: Floats,
+    offsets: Ints,
+    first_row: int,
+    grid: Grid,
+    found: Neighbours,
+    cell: Cell,
+    faces: Tessellation,
+) -> tuple[int, int]:
     """Work from `first_row` on. Gives the row it stopped at and what it lacked, or OK."""
     for row in range(first_row, len(lattice)):
         first, end = offsets[row], offsets[row + 1]

@@ -79,9 +79,14 @@ def _ionic_character(species: Ints, fractions: Floats, ionic: Floats, out: Float
 
 @kernel
 def _fill(
-    species: Ints, fractions: Floats, offsets: Ints, balanced: Bools, magpie: Floats,
-    ionic: Floats, out: Floats,
-) -> None:  # fmt: skip
+    species: Ints,
+    fractions: Floats,
+    offsets: Ints,
+    balanced: Bools,
+    magpie: Floats,
+    ionic: Floats,
+    out: Floats,
+) -> None:
     for row in range(len(out)):
         start, end = offsets[row], offsets[row + 1]
         if end > start:

@@ -66,9 +66,15 @@ def _number_images(faces: Tessellation, offsets: Ints, address: Ints) -> tuple[i
 
 @inlined
 def _triangles(
-    faces: Tessellation, offsets: Ints, site: int, largest: Floats, weight: Floats, address: Ints,
-    home: int, closing: Floats,
-) -> float:  # fmt: skip
+    faces: Tessellation,
+    offsets: Ints,
+    site: int,
+    largest: Floats,
+    weight: Floats,
+    address: Ints,
+    home: int,
+    closing: Floats,
+) -> float:
     """The weight of all three-step paths back to `site`. `closing` is zero before and after."""
     start, end = np.uint64(offsets[site]), np.uint64(offsets[site + 1])
     for face in range(start, end):
@@ -88,9 +94,16 @@ def _triangles(
 
 @inlined
 def _extend_shell(
-    faces: Tessellation, offsets: Ints, site: int, shell: int, kind: Ints, n_kinds: int,
-    largest: Floats, weight: Floats, shells: Floats,
-) -> None:  # fmt: skip
+    faces: Tessellation,
+    offsets: Ints,
+    site: int,
+    shell: int,
+    kind: Ints,
+    n_kinds: int,
+    largest: Floats,
+    weight: Floats,
+    shells: Floats,
+) -> None:
     """Fill `shells[shell, site]`, by element, from the neighbours' previous shell."""
     start, end = np.uint64(offsets[site]), np.uint64(offsets[site + 1])
     for element in range(n_kinds):
@@ -130,9 +143,14 @@ def _mean_order(shell: Floats, n_sites: int, fractions: Floats) -> float:
 
 @kernel
 def _ordering(
-    species: Ints, site_offsets: Ints, elements: Ints, fractions: Floats, element_offsets: Ints,
-    faces: Tessellation, shells: Floats,
-) -> Floats:  # fmt: skip
+    species: Ints,
+    site_offsets: Ints,
+    elements: Ints,
+    fractions: Floats,
+    element_offsets: Ints,
+    faces: Tessellation,
+    shells: Floats,
+) -> Floats:
     out = np.zeros((len(faces.status), 3))
     weight, address = np.empty(len(faces.tag)), np.empty(len(faces.tag), np.int64)
     largest, kind = np.empty(shells.shape[1]), np.empty(shells.shape[1], np.uint8)

@@ -105,9 +105,15 @@ def _arrange(summary: Floats, out: Floats) -> None:
 
 @kernel
 def _fill(
-    species: Ints, offsets: Ints, elements: Ints, element_offsets: Ints, faces: Tessellation,
-    magpie: Floats, sites: Floats, out: Floats,
-) -> None:  # fmt: skip
+    species: Ints,
+    offsets: Ints,
+    elements: Ints,
+    element_offsets: Ints,
+    faces: Tessellation,
+    magpie: Floats,
+    sites: Floats,
+    out: Floats,
+) -> None:
     contact, summary = np.zeros(N_ELEMENTS), np.empty((4, _N_COLUMNS))
     for row in range(len(out)):
         if faces.status[row] != 0:

@@ -42,9 +42,12 @@ GROUPS = {
 
 
 def enumerate_candidates(
-    prototype: Data, elements: Sequence[str | Sequence[str]], output: str | Path | None = None, *,
+    prototype: Data,
+    elements: Sequence[str | Sequence[str]],
+    output: str | Path | None = None,
+    *,
     charge_balanced: bool = False,
-) -> Any:  # fmt: skip
+) -> Any:
     """Every way to put distinct elements on each prototype's sites, at an estimated volume.
 
     `elements` gives the choices for each site in formula order (`["Ca,Sr", "Ti,Zr", "O"]`), or by

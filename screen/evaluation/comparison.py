@@ -21,7 +21,7 @@ from featurize.io.tables.columns import (
     row_name,
     texts,
     truths,
-)  # fmt: skip
+)
 from featurize.io.tables.reading import Data, read_table
 from screen.evaluation.metrics import calibration_error, discovery_metrics, hull_distances
 from screen.hulls.loading import MP2020, HullSpec, check_scales, hull_paths, load_hull
@@ -34,10 +34,17 @@ _UNIQUE = "unique_prototype"
 
 
 def evaluate(
-    predictions: Data, truth: Data = None, *, column: str = "e_form_pred", top_k: int = 10_000,
-    rank_by: str = "e_above_hull_pred", threshold: float = 0.0, hull: HullSpec = None,
-    hull_scale: str | Sequence[str] = (), submission: str | Path | None = None,
-) -> dict[str, Any]:  # fmt: skip
+    predictions: Data,
+    truth: Data = None,
+    *,
+    column: str = "e_form_pred",
+    top_k: int = 10_000,
+    rank_by: str = "e_above_hull_pred",
+    threshold: float = 0.0,
+    hull: HullSpec = None,
+    hull_scale: str | Sequence[str] = (),
+    submission: str | Path | None = None,
+) -> dict[str, Any]:
     """Discovery metrics on the truth's rows, which need `e_form` and either `e_above_hull` or a `hull`.
 
     `submission` writes all the predictions in the leaderboard's format.
@@ -71,9 +78,12 @@ def evaluate(
 
 
 def compare(
-    scored: Predictions, truth: Data, column: str = "e_form_pred", hull: HullSpec = None,
+    scored: Predictions,
+    truth: Data,
+    column: str = "e_form_pred",
+    hull: HullSpec = None,
     hull_scale: str | Sequence[str] = (),
-) -> pl.DataFrame:  # fmt: skip
+) -> pl.DataFrame:
     """The truth's rows with their `true` and `predicted` hull distances and `p_stable`."""
     reference = None if hull is None else load_hull(hull, hull_scale)
     rows, origin = _read_truth(truth, reference is not None)

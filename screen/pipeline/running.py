@@ -36,14 +36,26 @@ _TALLY_BYTES = 8 << 20
 
 
 def run(
-    candidates: Data, output: str | Path | None = None, *, model: str | Path | Model = DEFAULT_MODEL,
-    hull: HullSpec = EMBEDDED, hull_scale: str | Sequence[str] = (), top: int | None = None,
-    max_e_above_hull: float | None = None, max_per_formula: int | None = None,
-    include_flagged: bool = False, keep_duplicates: bool = False, rank_by: RankBy = "p_stable",
-    keep: Sequence[str] = (), workers: int | None = None, shard: str | None = None,
-    scheduler: str | None = None, precision: Precision = "float32", id_column: str | None = None,
+    candidates: Data,
+    output: str | Path | None = None,
+    *,
+    model: str | Path | Model = DEFAULT_MODEL,
+    hull: HullSpec = EMBEDDED,
+    hull_scale: str | Sequence[str] = (),
+    top: int | None = None,
+    max_e_above_hull: float | None = None,
+    max_per_formula: int | None = None,
+    include_flagged: bool = False,
+    keep_duplicates: bool = False,
+    rank_by: RankBy = "p_stable",
+    keep: Sequence[str] = (),
+    workers: int | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    precision: Precision = "float32",
+    id_column: str | None = None,
     structure_column: str | None = None,
-) -> Any:  # fmt: skip
+) -> Any:
     """Predict each candidate's formation energy and its distance to the hull.
 
     Gives a Polars frame with a row for each input row, or a ranked shortlist if `top`,
@@ -61,10 +73,15 @@ def run(
     share = parse_share(shard, "--shard") if shard else None
     start, stop = _rows_of(source, share)
     record = new_record(
-        "predictions", model=Path(loaded.name).name, model_digest=loaded.digest, energy_scale=loaded.energy_scale,
-        **hull_record(reference), input_digest=source.digest(), shard=share,
+        "predictions",
+        model=Path(loaded.name).name,
+        model_digest=loaded.digest,
+        energy_scale=loaded.energy_scale,
+        **hull_record(reference),
+        input_digest=source.digest(),
+        shard=share,
         options=repr((source.layout, precision, cut if cut.limits else None)),
-    )  # fmt: skip
+    )
     scorer = Scorer(loaded, reference, precision, 1 if scheduler else workers)
     scoring, tally = Schedule(source, scorer, workers, scheduler), Tally()
     total = source.known_rows if stop is None else stop - start

@@ -86,6 +86,7 @@ class Scorer:
             "status": status_column(found.status),
             "row": pl.Series(np.arange(first_row, first_row + len(chunk))),
             "fingerprint": fingerprint,
+            "detail": chunk.details(found.status),
         }
         frame = pl.DataFrame([columns[name].alias(name) for name in SCHEMA])
         if (unknown := np.isnan(encoded.fingerprint[:, 0])).any():

@@ -20,4 +20,5 @@ SCHEMA: dict[str, Any] = {
     "flags": pl.String,
     "row": pl.Int64,
     "fingerprint": pl.List(pl.Float32),
+    "detail": pl.String,
 }

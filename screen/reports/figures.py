@@ -44,9 +44,17 @@ def periodic_table(hits: Ints, totals: Ints) -> go.Figure:
         labels[row, column], notes[row, column] = (SYMBOLS[z], f"{SYMBOLS[z]}: {hits[z]:,} of {totals[z]:,}")
         counts[row, column] = hits[z] if totals[z] else np.nan
     cells = go.Heatmap(
-        z=counts, text=labels, texttemplate="%{text}", hovertext=notes, hoverinfo="text", xgap=2, ygap=2,
-        colorscale=[[0, "#e8eef4"], [1, _BLUE]], zmin=0, zmax=max(hits.max(), 1),
-    )  # fmt: skip
+        z=counts,
+        text=labels,
+        texttemplate="%{text}",
+        hovertext=notes,
+        hoverinfo="text",
+        xgap=2,
+        ygap=2,
+        colorscale=[[0, "#e8eef4"], [1, _BLUE]],
+        zmin=0,
+        zmax=max(hits.max(), 1),
+    )
     figure = _figure("Hits by element", [cells])
     return figure.update_xaxes(visible=False).update_yaxes(visible=False, autorange="reversed")
 
@@ -63,9 +71,11 @@ def phase_diagram(hull: Hull, elements: Ints, candidates: pl.DataFrame) -> go.Fi
     new = _shares(parse_formulas(candidates["formula"]), elements)
     rows = candidates.select("formula", "e_above_hull_pred").iter_rows()
     star = {
-        "mode": "markers", "marker": {"symbol": "star", "size": 14, "color": _ORANGE}, "hoverinfo": "text",
+        "mode": "markers",
+        "marker": {"symbol": "star", "size": 14, "color": _ORANGE},
+        "hoverinfo": "text",
         "text": [f"{html.escape(formula)}: {above:+.3f} eV/atom" for formula, above in rows],
-    }  # fmt: skip
+    }
     dots = {
         "mode": "markers+text",
         "marker_color": _BLUE,
@@ -111,9 +121,14 @@ def parity(true: Floats, predicted: Floats) -> go.Figure:
     edges = np.linspace(low - 0.02, high + 0.02, 121)
     counts = np.histogram2d(predicted[known], true[known], edges)[0]
     density = go.Heatmap(
-        x=edges, y=edges, z=np.log10(np.where(counts > 0, counts, np.nan)), customdata=counts,
-        colorscale="Viridis", showscale=False, hovertemplate="%{customdata} rows<extra></extra>",
-    )  # fmt: skip
+        x=edges,
+        y=edges,
+        z=np.log10(np.where(counts > 0, counts, np.nan)),
+        customdata=counts,
+        colorscale="Viridis",
+        showscale=False,
+        hovertemplate="%{customdata} rows<extra></extra>",
+    )
     diagonal = go.Scatter(x=edges[[0, -1]], y=edges[[0, -1]], mode="lines", line={"color": _GREY, "dash": "dash"})
     return _figure("Parity", [density, diagonal], "DFT distance to the hull (eV/atom)", "predicted")
 

@@ -29,17 +29,33 @@ from screen.shortlists.summary import Tally, expectation
 log = logging.getLogger(__name__)
 _TEMPLATE = Path(__file__).parents[1] / "data" / "report.html"
 _COLUMNS = (
-    "rank", "material_id", "formula", "e_form_pred", "e_above_hull_pred", "e_form_std", "p_stable",
-    "n_duplicates", "in_reference", "decomposes_to", "flags",
-)  # fmt: skip
+    "rank",
+    "material_id",
+    "formula",
+    "e_form_pred",
+    "e_above_hull_pred",
+    "e_form_std",
+    "p_stable",
+    "n_duplicates",
+    "in_reference",
+    "decomposes_to",
+    "flags",
+)
 _DIAGRAMS = 4  # each of binaries and ternaries
 
 
 def report(
-    predictions: Data, output: str | Path = "report.html", *, truth: Data = None, top: int = 200,
-    include_flagged: bool = False, threshold: float = 0.0, hull: HullSpec = None,
-    hull_scale: str | Sequence[str] = (), energy_scale: str | None = None,
-) -> Path:  # fmt: skip
+    predictions: Data,
+    output: str | Path = "report.html",
+    *,
+    truth: Data = None,
+    top: int = 200,
+    include_flagged: bool = False,
+    threshold: float = 0.0,
+    hull: HullSpec = None,
+    hull_scale: str | Sequence[str] = (),
+    energy_scale: str | None = None,
+) -> Path:
     """Write the page and give its path. With `truth`, it also shows how the predictions fared."""
     scored, reference = open_with_hull(predictions, hull, hull_scale, energy_scale)
     check_output(output := Path(output), [*scored.paths, truth, *hull_paths(hull)], None)

@@ -78,9 +78,12 @@ def best_formulas(cut: Cut, so_far: pl.DataFrame | None, frame: pl.DataFrame) ->
 
 
 def shortlist(
-    frames: Frames, cut: Cut, hull: Hull | None, compete: bool = False,
+    frames: Frames,
+    cut: Cut,
+    hull: Hull | None,
+    compete: bool = False,
     structures: Callable[[pl.DataFrame], Crystals] | None = None,
-) -> pl.DataFrame:  # fmt: skip
+) -> pl.DataFrame:
     """The ranked rows, matching structures collapsed, with what the hull says of each.
 
     Each formula gives at least one row, so the best N rows lie among the best N formulas. One pass

@@ -28,13 +28,25 @@ log = logging.getLogger(__name__)
 
 
 def select(
-    predictions: Data, output: str | Path | None = None, *, top: int | None = None,
-    max_e_above_hull: float | None = None, max_per_formula: int | None = None,
-    include_flagged: bool = False, keep_duplicates: bool = False, rank_by: RankBy = "p_stable",
-    hull: HullSpec = None, hull_scale: str | Sequence[str] = (), energy_scale: str | None = None,
-    compete: bool = False, structures: Data = None, export: str | Path | None = None,
-    export_format: ExportFormat = "cif", id_column: str | None = None, structure_column: str | None = None,
-) -> pl.DataFrame:  # fmt: skip
+    predictions: Data,
+    output: str | Path | None = None,
+    *,
+    top: int | None = None,
+    max_e_above_hull: float | None = None,
+    max_per_formula: int | None = None,
+    include_flagged: bool = False,
+    keep_duplicates: bool = False,
+    rank_by: RankBy = "p_stable",
+    hull: HullSpec = None,
+    hull_scale: str | Sequence[str] = (),
+    energy_scale: str | None = None,
+    compete: bool = False,
+    structures: Data = None,
+    export: str | Path | None = None,
+    export_format: ExportFormat = "cif",
+    id_column: str | None = None,
+    structure_column: str | None = None,
+) -> pl.DataFrame:
     """The best candidates, ranked, against the hull that they were scored with or a new one.
 
     `export` writes their `structures` to a folder, scaled to the predicted volume.

@@ -57,8 +57,12 @@ def test_joining_reports_every_choice(alloys):
     rows, notes = read(table, pl.concat([worse, alloys]))
     assert rows["material_id"].to_list() == [row["material_id"] for row in (a, b, c, a)]
     assert {kind.split()[0]: [note[:5] for note in found] for kind, found in notes.items()} == {
-        "bare": ["row 2"], "formulas": ["row 3"], "repeats": ["row 4"], "unmatched,": ["row 5"], "blank,": ["row 6"],
-    }  # fmt: skip
+        "bare": ["row 2"],
+        "formulas": ["row 3"],
+        "repeats": ["row 4"],
+        "unmatched,": ["row 5"],
+        "blank,": ["row 6"],
+    }
 
 
 def test_units_and_spreadsheets(alloys, tmp_path):

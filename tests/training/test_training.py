@@ -41,8 +41,14 @@ def test_pretraining_cleans_excludes_learns_and_records(labelled, tmp_path):
     assert (found["e_form_pred"] - labelled["e_form"]).abs().filter(unseen).mean() < 0.25 * labelled["e_form"].std()
     assert model.energy_scale == "mine"
     assert {path.name for path in tmp_path.iterdir()} == {
-        "model.json", "weights.npz", "seen.npz", "CARD.md", "learning_curve.csv", "learning_curve.html", "steps.csv",
-    }  # fmt: skip
+        "model.json",
+        "weights.npz",
+        "seen.npz",
+        "CARD.md",
+        "learning_curve.csv",
+        "learning_curve.html",
+        "steps.csv",
+    }
     with pytest.raises(InputError, match="--overwrite"):
         train.pretrain(dirty, tmp_path, **options)
     features = featurize(dirty, keep=["e_form"])
@@ -64,9 +70,15 @@ def test_another_scale_and_a_bound_do_not_shift_the_models_own(labelled, tmp_pat
     shifted = labelled.with_columns(pl.col("e_form") + 1)
     bounds = labelled.with_columns(pl.col("e_form") - 3, is_lower_bound=True)
     model = train.pretrain(
-        [labelled, shifted, bounds], tmp_path, arch="site-irnet", widths="24x2", epochs=6, batch_size=128,
-        energy_scale=["a", "b", "a"], weight=[1, 1, 2],
-    )  # fmt: skip
+        [labelled, shifted, bounds],
+        tmp_path,
+        arch="site-irnet",
+        widths="24x2",
+        epochs=6,
+        batch_size=128,
+        energy_scale=["a", "b", "a"],
+        weight=[1, 1, 2],
+    )
     errors = screen.run(labelled, model=model, hull="none")["e_form_pred"] - labelled["e_form"]
     assert abs(errors.median()) < 0.05 and errors.abs().mean() < 0.2
 

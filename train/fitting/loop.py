@@ -39,9 +39,12 @@ class History:
 
 
 def fit(
-    network: Network, weights: Weights, sampler: Sampler, validate: Callable[[Weights], float],
+    network: Network,
+    weights: Weights,
+    sampler: Sampler,
+    validate: Callable[[Weights], float],
     checkpoint_folder: Path | None = None,
-) -> tuple[Weights, History]:  # fmt: skip
+) -> tuple[Weights, History]:
     """Train from `weights`, or from the folder's checkpoint, and give the best epoch's weights."""
     recipe, history, best = sampler.recipe, History(), weights
     state, step, checkpoints = (initial_state(network, recipe, weights), compiled_step(network, recipe), None)

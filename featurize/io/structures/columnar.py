@@ -15,9 +15,12 @@ _LISTS = (pl.List, pl.Array)
 
 
 def from_arrays(
-    lattice: pl.Series, species: pl.Series, coords: pl.Series, cartesian: Bools | bool = False,
+    lattice: pl.Series,
+    species: pl.Series,
+    coords: pl.Series,
+    cartesian: Bools | bool = False,
     disordered: Bools | bool = False,
-) -> Crystals:  # fmt: skip
+) -> Crystals:
     """Each column holds lists, flat or nested, or their text as a CSV has it."""
     (edges, cell_at), (labels, site_at), (positions, xyz_at) = map(_flattened, (lattice, species, coords))
     n_sites = np.diff(site_at)

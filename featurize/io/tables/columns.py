@@ -12,16 +12,35 @@ from featurize.errors import InputError
 LINE, DAMAGE = "__line", "__damage"
 
 ID_NAMES = (
-    "material_id", "immutable_id", "mat_id", "jid", "mpid", "mp_id", "entry_id", "task_id", "id",
-)  # fmt: skip
+    "material_id",
+    "immutable_id",
+    "mat_id",
+    "jid",
+    "mpid",
+    "mp_id",
+    "entry_id",
+    "task_id",
+    "id",
+)
 FORMULA_NAMES = (
-    "formula", "formula_pretty", "pretty_formula", "reduced_formula", "full_formula", "composition",
-    "chemical_formula", "chemical_formula_reduced", "compound",
-)  # fmt: skip
+    "formula",
+    "formula_pretty",
+    "pretty_formula",
+    "reduced_formula",
+    "full_formula",
+    "composition",
+    "chemical_formula",
+    "chemical_formula_reduced",
+    "compound",
+)
 E_FORM_NAMES = (
-    "e_form", "e_form_per_atom_mp2020_corrected", "formation_energy_per_atom", "e_form_per_atom",
-    "formation_energy_peratom", "formation_energy",
-)  # fmt: skip
+    "e_form",
+    "e_form_per_atom_mp2020_corrected",
+    "formation_energy_per_atom",
+    "e_form_per_atom",
+    "formation_energy_peratom",
+    "formation_energy",
+)
 _BLANKS = ["", "-", "—", "–", "na", "n/a", "#n/a", "nan", "none", "null"]
 
 

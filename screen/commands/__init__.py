@@ -1,0 +1,1 @@
+"""The subcommands of `screen`. Each parses its options and calls one function."""

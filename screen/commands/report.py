@@ -1,0 +1,26 @@
+"""`screen report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import screen
+from featurize.runtime.commands import given
+from screen.commands.options import EnergyScale, Flagged, Hulls, HullScale, Predictions, Threshold, Truth
+
+
+def report(
+    context: typer.Context,
+    predictions: Predictions,
+    output: Annotated[Path, typer.Option("-o", "--output")] = Path("report.html"),
+    truth: Truth = None,
+    top: Annotated[int, typer.Option(min=1, max=2000, metavar="N", help="Rows of the shortlist.")] = 200,
+    include_flagged: Flagged = False,
+    threshold: Threshold = 0.0,
+    hull: Hulls = None,
+    hull_scale: HullScale = None,
+    energy_scale: EnergyScale = None,
+) -> None:
+    """Write one self-contained page about a run."""
+    screen.report(**given(context))

@@ -1,0 +1,51 @@
+"""`screen select`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import screen
+from featurize.runtime.commands import IdColumn, StructureColumn, given
+from screen.commands.options import (
+    Cutoff,
+    Duplicates,
+    EnergyScale,
+    Flagged,
+    Hulls,
+    HullScale,
+    PerFormula,
+    Predictions,
+    RankBy,
+    Top,
+)
+
+
+def select(
+    context: typer.Context,
+    predictions: Predictions,
+    output: Annotated[Path, typer.Option("-o", "--output", help="CSV or parquet.")] = Path("shortlist.csv"),
+    top: Top = None,
+    max_e_above_hull: Cutoff = None,
+    max_per_formula: PerFormula = None,
+    include_flagged: Flagged = False,
+    keep_duplicates: Duplicates = False,
+    rank_by: RankBy = "p_stable",
+    hull: Hulls = None,
+    hull_scale: HullScale = None,
+    energy_scale: EnergyScale = None,
+    compete: Annotated[
+        bool, typer.Option("--compete", help="Mark those that stay on the hull beside the other candidates.")
+    ] = False,
+    structures: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="The candidates that were screened.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the structures here, at their predicted volume.")
+    ] = None,
+    export_format: Annotated[Literal["cif", "poscar"], typer.Option("--export-format", "--format")] = "cif",
+    id_column: IdColumn = None,
+    structure_column: StructureColumn = None,
+) -> None:
+    """Cut a ranked shortlist from finished predictions, without scoring again."""
+    screen.select(**given(context))
