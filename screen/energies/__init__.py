@@ -1,0 +1,1 @@
+"""From total energies to formation energies on the `mp2020` scale."""
