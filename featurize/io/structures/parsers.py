@@ -1,27 +1,20 @@
 """One structure from its text: CIF, POSCAR, extended XYZ, or a pymatgen or JARVIS dict."""
 
-import ast
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 
 from featurize.crystals.arrays import Floats, offsets_of
 from featurize.crystals.batch import Crystals
-from featurize.crystals.elements import N_ELEMENTS, NUMBERS
 from featurize.crystals.status import MAX_SITES, Status
+from featurize.io.structures.cells import FULL_SITE, atomic_number
+from featurize.io.structures.dicts import decode_dict
 from featurize.io.structures.poscar import TooManySitesError, parse_poscar
 
-#: How far from 1 an occupancy may be written and still mean a full site.
-FULL_SITE = 1e-3
-_LABEL = re.compile(r"([A-Za-z]{1,2})(?:[\d.]*[+-]?\d*|_\w+)(?:,\s*spin=.*)?")
 _FIELD = re.compile(r"""([\w-]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|\{([^}]*)\}|(\S+))""")
-_LARGEST_LITERAL = 1 << 20  # Python's own parser needs a hundred times its input in memory.
 
 
 class Parsed(NamedTuple):
@@ -32,19 +25,6 @@ class Parsed(NamedTuple):
     coords: Any
     cartesian: bool = False
     ordered: bool = True
-
-
-@lru_cache(4096)
-def atomic_number(label: Any) -> int:
-    """From a number, a symbol or a label; 0 if it names no element.
-
-    >>> [atomic_number(label) for label in ("Fe2+", "FE", "O1", "D", "26", 8, "Xx")]
-    [26, 26, 8, 1, 26, 8, 0]
-    """
-    text = str(label).strip().removesuffix(".0")
-    if text.isdecimal():
-        return int(text) if len(text) < 4 and int(text) < N_ELEMENTS else 0
-    return NUMBERS.get(match[1].title(), 0) if (match := _LABEL.fullmatch(text)) else 0
 
 
 def parse_structures(texts: Sequence[str | None]) -> Crystals:
@@ -70,22 +50,6 @@ def parse_structures(texts: Sequence[str | None]) -> Crystals:
             status[row] = Status.UNREADABLE
     sites = np.array(species, np.uint8), np.concatenate(coords), offsets_of(counts)
     return Crystals.checked(lattice, *sites, status, cartesian)
-
-
-def decode_json(text: str | bytes) -> Any:
-    """orjson is faster, but refuses the NaN that Python writes."""
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return json.loads(text)
-
-
-def decode_dict(text: str) -> Any:
-    """From JSON, or from Python's own spelling, which is how pandas writes a dict into a CSV."""
-    try:
-        return decode_json(text)
-    except json.JSONDecodeError:
-        return ast.literal_eval(text.strip()[:_LARGEST_LITERAL])
 
 
 def _parse(text: str) -> Parsed:

@@ -102,6 +102,14 @@ def texts(column: pl.Series) -> pl.Series:
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
+def ids_as_given(column: pl.Series) -> pl.Series:
+    """Ids as text with their spaces, null where blank. Two tables are joined on their `texts`."""
+    trimmed = texts(column)
+    if column.dtype.is_numeric():
+        return trimmed
+    return column.cast(pl.String).zip_with(trimmed.is_not_null(), trimmed)
+
+
 def truths(column: pl.Series) -> pl.Series:
     """Booleans, from any of the ways that a table spells them; blank is false."""
     return texts(column).str.to_lowercase().is_in(["true", "1", "yes"]).fill_null(False)

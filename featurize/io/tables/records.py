@@ -12,7 +12,7 @@ import polars as pl
 
 from featurize.errors import InputError
 from featurize.io.files.streams import File, Metered, TooLargeError
-from featurize.io.structures.parsers import decode_json
+from featurize.io.structures.dicts import decode_json
 from featurize.io.tables.columns import DAMAGE, ID_NAMES, LINE, matches
 
 MAX_JSON_DEPTH = 1000
