@@ -22,3 +22,23 @@ SCHEMA: dict[str, Any] = {
     "fingerprint": pl.List(pl.Float32),
     "detail": pl.String,
 }
+
+#: The relaxed structure in the native layout; null for a row that was not relaxed.
+STRUCTURE_SCHEMA: dict[str, Any] = {
+    "lattice": pl.List(pl.Float64),
+    "species": pl.List(pl.UInt8),
+    "frac_coords": pl.List(pl.Float64),
+}
+
+#: The further columns of a run with relaxation.
+RELAXED_SCHEMA: dict[str, Any] = {
+    "relaxed": pl.Boolean,
+    "e_form_one_pass": pl.Float64,
+    "n_steps": pl.Int64,
+    "converged": pl.Boolean,
+    "space_group": pl.Int64,
+    **STRUCTURE_SCHEMA,
+}
+
+#: The flags of a relaxation that went wrong. Such rows rank after all others.
+RELAXATION_FLAGS = ("unconverged", "collapsed", "fell_apart", "implausible", "excess_anion")
