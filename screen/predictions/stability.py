@@ -1,5 +1,7 @@
 """From a predicted energy and its spread to a place against the hull."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
@@ -7,9 +9,18 @@ from featurize.crystals.arrays import Bools, Floats
 from featurize.crystals.compositions import Compositions
 from screen.hulls.hull import Hull
 
-FLAGS = ("outside_reference", "vacuum", "volume", "rare_element", "outside_finetune_domain")
-_FLAG_TEXTS = pl.Series(
-    "flags", [",".join(f for bit, f in enumerate(FLAGS) if code >> bit & 1) for code in range(1 << len(FLAGS))]
+#: The reasons to distrust a row, in the order that its `flags` cell lists them.
+FLAGS = (
+    "outside_reference",
+    "vacuum",
+    "volume",
+    "rare_element",
+    "outside_finetune_domain",
+    "unconverged",
+    "collapsed",
+    "fell_apart",
+    "implausible",
+    "excess_anion",
 )
 # A chance of stability depends on the share of stable crystals among the candidates.
 # `scripts/fit_stability.py` finds the first two from Materials Project alone.
@@ -40,19 +51,47 @@ def p_stable_if_blind(chance: Floats) -> Floats:
     return _with_prior(chance, TYPICAL_SHARE, BLIND_SHARE)
 
 
+def parse_flags(cells: pl.Series) -> dict[str, Bools]:
+    """The rows that carry each flag of a `flags` column, whether or not it is one of `FLAGS`.
+
+    >>> parse_flags(pl.Series(["volume,collapsed", None, "volume"]))
+    {'volume': array([ True, False,  True]), 'collapsed': array([ True, False, False])}
+    """
+    listed = cells.cast(pl.String).fill_null("").str.extract_all(r"[^,\s]+")
+    names = dict.fromkeys(name for cell in listed.unique(maintain_order=True).to_list() for name in cell)
+    return {name: listed.list.contains(name).to_numpy() for name in names}
+
+
+def _flags_column(flags: Mapping[str, Bools], predicted: Bools) -> pl.Series:
+    """Each row's flags with commas between them. A row without a prediction has none."""
+    cells = pl.repeat("", len(predicted), eager=True)
+    for name in dict.fromkeys([*FLAGS, *flags]):
+        if name in flags and len(rows := np.flatnonzero(flags[name] & predicted)):
+            cells.scatter(rows, (cells.gather(rows) + f",{name}").str.strip_prefix(","))
+    return cells.alias("flags")
+
+
 def hull_columns(
-    compositions: Compositions, e_form: Floats, std: Floats, flags: dict[str, Bools], hull: Hull | None
+    compositions: Compositions, e_form: Floats, std: Floats, flags: Mapping[str, Bools], hull: Hull | None
 ) -> dict[str, pl.Series]:
-    """The columns that depend on the hull. They are null without one, or without a prediction."""
+    """The columns that depend on the hull. They are null without one, or without a prediction.
+
+    Args:
+        compositions: One for each row.
+        e_form: The predicted formation energies in eV/atom, NaN where there is none.
+        std: Their standard deviations.
+        flags: The rows that carry each flag. One that no row carries may be left out. Those that
+            depend on the hull are found anew, and all others are kept.
+        hull: The reference, or None for energies only.
+    """
     predicted = ~np.isnan(e_form)
     e_hull = np.where(predicted, hull.energy(compositions), np.nan) if hull else np.full(len(e_form), np.nan)
-    flags = flags | {"outside_reference": hull.is_outside(compositions) if hull else np.zeros(len(e_form), bool)}
-    code = sum(flags[name].astype(int) << bit for bit, name in enumerate(FLAGS))
+    outside = hull.is_outside(compositions) if hull else np.zeros(len(e_form), bool)
     above = pl.Series(e_form - e_hull, nan_to_null=True)
     return {
         "e_hull_ref": pl.Series(e_hull, nan_to_null=True),
         "e_above_hull_pred": above,
         "stable_pred": above <= 0,
         "p_stable": pl.Series(p_stable(e_form - e_hull, std), nan_to_null=True),
-        "flags": _FLAG_TEXTS.gather(code * predicted),
+        "flags": _flags_column({**flags, "outside_reference": outside}, predicted),
     }
