@@ -11,9 +11,10 @@ import polars as pl
 from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.formulas import reduced_formulas
 from featurize.errors import InputError
-from featurize.io.output import check_output, replacing, write_table
+from featurize.io.output import check_output, write_table
 from featurize.io.source import Source
 from featurize.io.tables.reading import Data
+from featurize.runtime.files import replacing
 from featurize.runtime.resources import usable_cores
 from train.data.dataset import TARGET, Cleaning, Dataset, among, build_dataset, describe_dropped
 from train.data.measurements import NOTES_FILE, Measurements

@@ -3,9 +3,7 @@
 import gzip
 import json
 import os
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from featurize.errors import InputError, first_line
+from featurize.errors import InputError
 from featurize.io.files.streams import File
 from featurize.io.tables.parquet import FORMAT_VERSIONS, RECORD_KEY
+from featurize.runtime.files import remove_abandoned, replacing, writing
 
 #: In a CSV, the column whose first cell holds what parquet keeps in its metadata.
 RECORD_COLUMN = "provenance"
@@ -45,31 +44,10 @@ def check_output(path: Path, inputs: Iterable[Any], formats: Sequence[str] | Non
         path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"{path}: cannot write in that folder")
+    remove_abandoned(path.parent)
 
 
 _TABLE_ENDINGS = (".parquet", ".pq", ".csv", ".csv.gz")
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn a full disk and its like into a message."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else first_line(error)
-        raise InputError(f"{path}: cannot write ({cause})") from None
-
-
-@contextmanager
-def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` if all goes well."""
-    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex[:8]}.{path.name}"
-    try:
-        with writing(path):
-            yield temporary
-            temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_table(

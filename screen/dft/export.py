@@ -11,8 +11,8 @@ import polars as pl
 from featurize.crystals.batch import Crystals
 from featurize.crystals.formulas import reduced_formulas
 from featurize.errors import InputError
-from featurize.io.output import replacing, writing
 from featurize.io.source import Source
+from featurize.runtime.files import replacing, writing
 from featurize.runtime.resources import usable_cores
 
 ExportFormat = Literal["cif", "poscar"]

@@ -12,7 +12,7 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from featurize.errors import InputError
-from featurize.io.output import replacing, writing
+from featurize.runtime.files import replacing, writing
 
 log = logging.getLogger(__name__)
 

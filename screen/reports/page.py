@@ -14,8 +14,9 @@ from plotly.offline import get_plotlyjs
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.formulas import parse_formulas
 from featurize.io.counting import listed_counts
-from featurize.io.output import check_output, replacing
+from featurize.io.output import check_output
 from featurize.io.tables.reading import Data
+from featurize.runtime.files import replacing
 from screen.evaluation.comparison import compare, metrics_table
 from screen.evaluation.metrics import discovery_metrics
 from screen.hulls.hull import Hull

@@ -12,7 +12,7 @@ import jax
 from filelock import FileLock, Timeout
 
 from featurize.errors import InputError
-from featurize.io.output import writing
+from featurize.runtime.files import writing
 from train.storage.folder import MANIFEST
 
 log = logging.getLogger(__name__)

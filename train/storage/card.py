@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from featurize.crystals.arrays import Floats
-from featurize.io.output import replacing, write_table
+from featurize.io.output import write_table
+from featurize.runtime.files import replacing
 from train.fitting.loop import History
 from train.storage.model import Model
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from featurize.crystals.elements import N_ELEMENTS, NUMBERS, SYMBOLS
 from featurize.errors import InputError, first_line
-from featurize.io.output import replacing
+from featurize.runtime.files import replacing
 from train.networks.architectures import Architecture, IRNetSettings, SiteIRNetSettings
 from train.storage.model import Model
 
