@@ -1,11 +1,20 @@
 """Whether a composition's oxidation states can sum to zero."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 
 from featurize.crystals import elements
 from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.compositions import Compositions
 from featurize.runtime.compiling import kernel
+
+_ICSD = json.loads((Path(__file__).parents[1] / "data" / "oxidation_states.json").read_text())
+#: By atomic number, how often pymatgen found each state in the ICSD. An element it left out has its common ones, at 0.
+ICSD_OCCURRENCES: list[dict[int, int]] = [
+    {int(state): count for state, count in _ICSD.get(symbol, {}).items()} for symbol in elements.SYMBOLS
+]
 
 # Mean charges this close count as one. Those of a 10,000-site cell differ by ten times as much.
 _CHARGE_STEP = 1e-5
