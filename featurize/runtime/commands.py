@@ -16,11 +16,11 @@ import typer
 
 from featurize.errors import InputError
 from featurize.options import spell_as_flags
-from featurize.runtime.resources import reuse_freed_memory, size_thread_pools, spare_address_space
+from featurize.runtime.resources import MAX_WORKERS, reuse_freed_memory, size_thread_pools, spare_address_space
 
 Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy this input column to the output.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, max=4096, help="Parallel workers.", show_default="one for each core")
+    int | None, typer.Option(min=1, max=MAX_WORKERS, help="Parallel workers.", show_default="one for each core")
 ]
 IdColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of ids.")]
 StructureColumn = Annotated[

@@ -19,8 +19,7 @@ from numba.core import config, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
-from featurize.errors import InputError
-from featurize.runtime.files import read_checked, write_checked
+from featurize.runtime.files import WriteError, read_checked, write_checked
 from featurize.runtime.resources import cache_folder
 from featurize.runtime.stamps import stamp
 
@@ -81,7 +80,7 @@ class _KernelCache(NullCache):
             log.warning("%s uses a pointer or a large global array, so each run compiles it.", self._name)
             return
         file = self._file(sig)
-        with suppress(OSError, InputError):  # On a full disk, the next run compiles again.
+        with suppress(OSError, WriteError):  # On a full disk, the next run compiles again.
             file.parent.mkdir(parents=True, exist_ok=True)
             write_checked(file, serialize.dumps(cres._reduce()))
 

@@ -22,6 +22,18 @@ _ABANDONED_SECONDS = 24 * 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
+class WriteError(InputError):
+    """A file cannot be written: the disk is full, say."""
+
+    def __init__(self, path: Path, cause: str):
+        super().__init__(path, cause)
+        self.path = path
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: cannot write ({self.cause})"
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn a full disk and its like into a message that names `path`."""
@@ -29,7 +41,7 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else first_line(error)
-        raise InputError(f"{path}: cannot write ({cause})") from None
+        raise WriteError(path, cause) from None
 
 
 @contextmanager

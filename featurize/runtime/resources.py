@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import math
 import os
 import platform
 import re
@@ -14,7 +15,13 @@ from pathlib import Path
 import platformdirs
 
 from featurize.errors import InputError
+from featurize.options import option
+from featurize.runtime.files import temporary_name
 
+MAX_WORKERS = 4096
+_MEGABYTE = 1 << 20  # as SLURM counts
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIPS = Path("/proc/self/cgroup")
 _GLIBC = platform.libc_ver()[0] == "glibc"
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # from malloc.h
 
@@ -25,17 +32,64 @@ def usable_cores() -> int:
     limits = [len(os.sched_getaffinity(0)) if masked else os.cpu_count() or 1]
     with suppress(KeyError, ValueError):
         limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
-    with suppress(OSError, ValueError):  # "max" in place of a quota means no limit
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        limits.append(-(-int(quota) // int(period)))
+    for group in _control_groups("cpu"):
+        match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
     return max(1, min(limits))
 
 
-def parse_share(text: str, option: str) -> tuple[int, int]:
-    """The I and N of "I/N": this process's place among those of a job."""
-    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+def usable_memory() -> int:
+    """The bytes of memory that the machine has, or fewer if a container, SLURM or `ulimit -v` allots fewer.
+
+    It is the limit, not what is free: this process and its neighbours already use some.
+    """
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    with suppress(KeyError, ValueError):
+        limits.append(int(os.environ["SLURM_MEM_PER_NODE"]) * _MEGABYTE)
+    with suppress(KeyError, ValueError):
+        limits.append(int(os.environ["SLURM_MEM_PER_CPU"]) * int(os.environ["SLURM_CPUS_ON_NODE"]) * _MEGABYTE)
+    for group in _control_groups("memory"):
+        limits += _numbers(group, "memory.max") + _numbers(group, "memory.limit_in_bytes")
+    return min(limit for limit in limits if limit > 0)  # SLURM's 0 and the system's -1 mean no limit.
+
+
+def _control_groups(controller: str) -> list[Path]:
+    """The folders of this process's control group and of those above it, whose limits bind it too.
+
+    Version 2 has one tree, and version 1 one for each controller (cgroups(7)). A container may see
+    its own group at a tree's root, and none of the folders below.
+    """
+    try:
+        memberships = os.fsdecode(_MEMBERSHIPS.read_bytes()).splitlines()
+    except OSError:
+        return []
+    folders = []
+    for line in memberships:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root = _CGROUPS / controller if controllers else _CGROUPS
+            group = Path(name.lstrip("/"))
+            folders += [root / level for level in (group, *group.parents)]
+    return folders
+
+
+def _numbers(group: Path, *files: str) -> list[int]:
+    """The numbers in a control group's files; none if one is missing or sets no limit ("max" or -1)."""
+    try:
+        numbers = [int(word) for name in files for word in (group / name).read_text().split()]
+    except (OSError, ValueError):
+        return []
+    return numbers if all(number > 0 for number in numbers) else []
+
+
+def parse_share(text: str, name: str) -> tuple[int, int]:
+    """The I and N of "I/N": this process's place among those of a job. `name` is the option's."""
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(text))
     if not match or int(match[1]) >= int(match[2]):
-        raise InputError(f"{option} {text}: write I/N with I from 0 to N - 1, such as 0/4")
+        raise InputError(f"{option(name, text)}: write I/N with I from 0 to N - 1, such as 0/4")
     return int(match[1]), int(match[2])
 
 
@@ -67,7 +121,8 @@ def cache_folder() -> Path:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
-        folder = Path(tempfile.mkdtemp(prefix="irnet-screen-"))
+        folder = temporary_name(Path(tempfile.gettempdir()), "cache")
+        folder.mkdir(mode=0o700)
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 

@@ -8,12 +8,13 @@ from any module or data file, and not with code that the kernel does not use.
 import hashlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, EnumMeta
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import cast
 
 import numpy as np
 from numba import types
@@ -84,7 +85,7 @@ def _parts(value: object) -> list[object]:
             constants = {name: names[name] for name in names if name.isupper()}
             return [_file_digest(names["__file__"]), constants]
         case types.BaseTuple():
-            return [getattr(value, "instance_class", None), value.types]
+            return [getattr(value, "instance_class", None), *cast(Iterable[object], value)]
         case types.Dispatcher():
             return [value.dispatcher]
         case types.EnumMember():

@@ -39,5 +39,5 @@ def run(
     structure_column: StructureColumn = None,
 ) -> None:
     """Predict every candidate's energy and stability. Run the same command again to resume."""
-    suffix = "-{}-of-{}".format(*parse_share(shard, "--shard")) if shard else ""
+    suffix = "-{}-of-{}".format(*parse_share(shard, "shard")) if shard else ""
     screen.run(output=output or f"predictions{suffix}.parquet", **given(context, "output"))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from featurize.errors import InputError, first_line
 from featurize.io.source import Part
+from featurize.options import option
 from featurize.runtime.workers import in_order
 from screen.pipeline.scoring import Scored, Scorer
 
@@ -16,15 +17,16 @@ _RETRIES = 2
 
 def score_on_cluster(scorer: Scorer, parts: Iterable[Part], address: str) -> Iterator[Scored]:
     """Parts are read here and sent out, so workers need neither the files nor the model folder."""
+    named = option("scheduler", address)
     try:
         import dask
         import distributed
     except ImportError:
-        raise InputError('--scheduler needs Dask: install irnet-screen with its "dask" extra') from None
+        raise InputError(f'{named}: needs Dask; install irnet-screen with its "dask" extra') from None
     try:
         client = distributed.Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"--scheduler {address}: cannot connect ({first_line(error)})") from None
+        raise InputError(f"{named}: cannot connect ({first_line(error)})") from None
     with client:
         if not client.nthreads():
             log.info("Waiting for a worker to join %s.", address)
@@ -39,7 +41,7 @@ def score_on_cluster(scorer: Scorer, parts: Iterable[Part], address: str) -> Ite
                 lambda: 3 * sum(client.nthreads().values()) + 1,
             )
         except (distributed.KilledWorker, distributed.client.FutureCancelledError, OSError) as error:
-            raise InputError(f"the cluster failed ({first_line(error)}); run the command again to resume") from None
+            raise InputError(f"the cluster failed ({first_line(error)}); run it again to resume") from None
 
 
 def _itself(scorer: Scorer) -> Scorer:

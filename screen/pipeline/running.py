@@ -2,36 +2,35 @@
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from featurize.errors import InputError
-from featurize.io.counting import NoUsableRowError, counted, describe_counts
+from featurize.io.counting import counted, describe_counts
 from featurize.io.layouts import Layout
-from featurize.io.output import check_output, new_record, regrouped, scan, write_table
+from featurize.io.output import check_output, regrouped, scan, write_table
 from featurize.io.source import Source
 from featurize.io.tables.reading import Data
+from featurize.options import option
 from featurize.runtime.resources import parse_share, usable_cores
-from screen.hulls.loading import EMBEDDED, HullSpec, check_scales, hull_paths, hull_record, load_hull
-from screen.pipeline.journal import discard, open_journal
-from screen.pipeline.schedule import Schedule
-from screen.pipeline.scoring import Scorer
+from screen.hulls.loading import EMBEDDED, HullSpec, hull_paths
+from screen.pipeline.job import Job, prepare
+from screen.pipeline.journal import Journal, open_journal
+from screen.pipeline.settings import Settings
 from screen.predictions.reading import read_record, with_record
-from screen.predictions.schema import SCHEMA
 from screen.shortlists.cutting import Cut, RankBy, shortlist
 from screen.shortlists.summary import Tally, best_table, expectation
 from train.networks.architectures import Precision
-from train.storage.folder import load_model
 from train.storage.model import Model
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL = "site-irnet-mp"
+#: Rows are tallied and shortlisted in frames of this size, since each frame has a fixed cost.
 _TALLY_BYTES = 8 << 20
 
 
@@ -48,92 +47,116 @@ def run(
     include_flagged: bool = False,
     keep_duplicates: bool = False,
     rank_by: RankBy = "p_stable",
-    keep: Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     workers: int | None = None,
     shard: str | None = None,
     scheduler: str | None = None,
     precision: Precision = "float32",
     id_column: str | None = None,
     structure_column: str | None = None,
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Predict each candidate's formation energy and its distance to the hull.
 
-    Gives a Polars frame with a row for each input row, or a ranked shortlist if `top`,
-    `max_e_above_hull` or `max_per_formula` is set. With an `output` file the rows stream to it,
-    a killed run resumes, and a lazy scan of the file is returned.
+    Args:
+        candidates: Files, folders, archives or globs; a frame; or pymatgen or ASE structures.
+        output: A parquet or CSV file. The rows stream to it, and a killed run resumes.
+        model: `site-irnet-mp`, `irnet-mp`, `expt`, a model's folder, or what `train.load_model` gave.
+        hull: `embedded`, `mp-hull`, `none`, or anything else that `screen.load_hull` takes or gives.
+        hull_scale: The energy scale of the hull files, such as `mp2020`: one for all, or one each.
+        top: Shortlist the best so many.
+        max_e_above_hull: Shortlist rows at most this far above the hull, in eV/atom.
+        max_per_formula: Shortlist at most so many of each formula.
+        include_flagged: Shortlist flagged rows too.
+        keep_duplicates: Do not collapse a shortlist's matching structures.
+        rank_by: The column that orders a shortlist.
+        keep: Input columns to copy to the output.
+        workers: Parallel workers; by default one for each usable core.
+        shard: `"I/N"` to do only the I-th of N runs of consecutive rows, counted from 0.
+        scheduler: The address of a Dask scheduler, whose workers then score the rows.
+        precision: Of the network's arithmetic. `bfloat16` is faster and less exact.
+        id_column: The column of ids, if its name does not give it away.
+        structure_column: The column of CIF text or structure dicts, likewise.
+
+    Returns:
+        A row for each input row, or a ranked shortlist if `top`, `max_e_above_hull` or
+        `max_per_formula` is set. With an `output`, it is a lazy scan of that file.
     """
-    started, workers = time.monotonic(), workers or usable_cores()
-    cut = Cut(top, max_e_above_hull, max_per_formula, include_flagged, keep_duplicates, rank_by)
-    source = Source(candidates, Layout(id_column, structure_column, tuple(keep)))
-    if output is not None:
-        check_output(output := Path(output), chain(source.paths, hull_paths(hull)))
-    loaded, reference = load_model(model), load_hull(hull, hull_scale)
-    check_scales(f"the model {loaded.name}", loaded.energy_scale, reference)
-    cut.check_hull(reference is not None)
-    share = parse_share(shard, "--shard") if shard else None
-    start, stop = _rows_of(source, share)
-    record = new_record(
-        "predictions",
-        model=Path(loaded.name).name,
-        model_digest=loaded.digest,
-        energy_scale=loaded.energy_scale,
-        **hull_record(reference),
-        input_digest=source.digest(),
-        shard=share,
-        options=repr((source.layout, precision, cut if cut.limits else None)),
+    settings = Settings(
+        model=model,
+        hull=hull,
+        hull_scale=hull_scale,
+        cut=Cut(
+            top=top,
+            max_e_above_hull=max_e_above_hull,
+            max_per_formula=max_per_formula,
+            include_flagged=include_flagged,
+            keep_duplicates=keep_duplicates,
+            rank_by=rank_by,
+        ),
+        layout=Layout(id_column, structure_column, (keep,) if isinstance(keep, str) else tuple(keep)),
+        precision=precision,
+        workers=usable_cores() if workers is None else workers,
+        shard=None if shard is None else parse_share(shard, "shard"),
+        scheduler=scheduler,
     )
-    scorer = Scorer(loaded, reference, precision, 1 if scheduler else workers)
-    scoring, tally = Schedule(source, scorer, workers, scheduler), Tally()
-    total = source.known_rows if stop is None else stop - start
+    return run_with(candidates, output, settings)
 
-    def count(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        return _or_empty(counted(frames, tally.statuses, source.name, total, "Screening", may_be_useless=bool(share)))
 
+def run_with(candidates: Data, output: str | Path | None, settings: Settings) -> pl.DataFrame | pl.LazyFrame:
+    """`run`, with its options gathered."""
+    started = time.monotonic()
+    source = Source(candidates, settings.layout)
     if output is None:
-        frame = pl.concat(count(scoring.frames(start, stop)), rechunk=True)
-        return with_record(shortlist(lambda: [frame], cut, reference) if cut.limits else frame, record)
-
-    identity = [record, source.fingerprint()] if source.fingerprint() else None
-    with open_journal(output, identity, start) as journal:
-        _keep_other_shards(output, share)
-        n_resumed = journal.end - start
-        try:
-            with closing(scoring.frames(journal.end, stop)) as fresh:
-                rows = count(chain(journal.frames(), map(journal.add, fresh)))
-                tallied = map(tally.add, regrouped(rows, _TALLY_BYTES))
-                if cut.limits:
-                    deque(tallied, maxlen=0)
-                    chosen = shortlist(lambda: regrouped(_or_empty(journal.frames()), _TALLY_BYTES), cut, reference)
-                    write_table([chosen], output, record, journal.folder)
-                    closing_lines = [*best_table(chosen), *expectation(chosen)]
-                else:
-                    write_table(tallied, output, record, journal.folder)
-                    closing_lines = best_table(tally.best)
-        except NoUsableRowError:
-            discard(journal)
-            raise
-    counts = describe_counts(tally.statuses, time.monotonic() - started, n_resumed)
-    log.info("\n".join([counts, *scoring.remarks(), *tally.lines(record), *closing_lines, f"Wrote {output}."]))
+        return _in_memory(prepare(source, settings))
+    output = Path(output)
+    check_output(output, chain(source.paths, hull_paths(settings.hull)))
+    job = prepare(source, settings)
+    tally = Tally()
+    with open_journal(output, job.identity) as journal:
+        _keep_other_shards(output, settings.shard)
+        best = _to_file(job, journal, tally, output)
+    counts = describe_counts(tally.statuses, time.monotonic() - started, journal.n_resumed)
+    log.info("\n".join([counts, *job.schedule.remarks(), *tally.lines(job.record), *best, f"Wrote {output}."]))
     return scan(output)
 
 
-def _or_empty(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _in_memory(job: Job) -> pl.DataFrame:
+    with closing(job.schedule.frames(job.start, job.stop)) as frames:
+        frame = pl.concat(_counted(job, frames, Counter()), rechunk=True)
+    cut = job.settings.cut
+    return with_record(shortlist(lambda: [frame], cut, job.hull) if cut.limits else frame, job.record)
+
+
+def _to_file(job: Job, journal: Journal, tally: Tally, output: Path) -> list[str]:
+    """Write every row or the shortlist, and give the summary's lines about the best."""
+    cut = job.settings.cut
+    with closing(journal.completed(job.schedule.frames, job.start, job.stop)) as frames:
+        tallied = map(tally.add, regrouped(_counted(job, frames, tally.statuses), _TALLY_BYTES))
+        if not cut.limits:
+            write_table(tallied, output, job.record, journal.folder)
+            return best_table(tally.best)
+        deque(tallied, maxlen=0)
+    chosen = shortlist(lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES), cut, job.hull)
+    write_table([chosen], output, job.record, journal.folder)
+    return [*best_table(chosen), *expectation(chosen)]
+
+
+def _counted(job: Job, frames: Iterable[pl.DataFrame], statuses: Counter[str]) -> Iterator[pl.DataFrame]:
+    is_shard = job.settings.shard is not None
+    return _or_empty(job, counted(frames, statuses, job.source.name, job.n_rows, "Screening", may_be_useless=is_shard))
+
+
+def _or_empty(job: Job, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """A shard may have no rows, and still has the columns."""
-    yield next(frames, pl.DataFrame(schema=SCHEMA))
+    yield next(frames, pl.DataFrame(schema=job.schema))
     yield from frames
 
 
-def _rows_of(source: Source, share: tuple[int, int] | None) -> tuple[int, int | None]:
-    if share is None:
-        return 0, None
-    if not (n_rows := source.count()):
-        raise InputError(f"{source.name}: no usable row; it is empty")
-    return n_rows * share[0] // share[1], n_rows * (share[0] + 1) // share[1]
-
-
-def _keep_other_shards(output: Path, share: tuple[int, int] | None) -> None:
+def _keep_other_shards(output: Path, shard: tuple[int, int] | None) -> None:
+    if shard is None or not output.exists():
+        return
     other = None
     with suppress(InputError):
-        other = read_record(output).get("shard") if share and output.exists() else None
-    if share and other and other[1] == share[1] and other[0] != share[0]:
-        raise InputError(f"{output}: holds shard {other[0]}/{other[1]}; give each shard its own -o, or none")
+        other = read_record(output).get("shard")
+    if other and other[1] == shard[1] and other[0] != shard[0]:
+        raise InputError(f"{output}: holds shard {other[0]}/{other[1]}; give each shard its own {option('output')}")

@@ -12,6 +12,6 @@ def join_hosts(coordinator: str | None, process: str | None) -> None:
         if process is not None:
             raise InputError("--process needs --coordinator")
         return
-    index, count = parse_share(process, "--process") if process else (None, None)
+    index, count = parse_share(process, "process") if process else (None, None)
     # Listen on the address given, where JAX's default is every interface.
     jax.distributed.initialize(coordinator, count, index, coordinator_bind_address=coordinator)
