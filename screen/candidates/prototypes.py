@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import distribution
-from itertools import permutations, product
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,14 @@ from featurize.io.source import Source
 from featurize.io.structures.parsers import parse_structures
 from featurize.io.tables.columns import plain
 from featurize.io.tables.reading import Data
+from featurize.options import option
 from featurize.voronoi import tessellate
 
 #: Distinct elements in a prototype. Finding its symmetry takes time factorial in this.
 MAX_KINDS = 6
+SITE_LETTERS = "ABCDEF"
+# Far tighter than pymatgen's defaults, so that a slight distortion keeps two sites apart.
+_SAME_STRUCTURE = {"ltol": 0.01, "stol": 0.01, "angle_tol": 0.5}
 _LIBRARY = "pymatgen/analysis/prototypes/aflow_prototypes.json.gz"
 _ALIASES = {"abo3": "perovskite", "abx3": "perovskite", "fullheusler": "heusler", "nacl": "b1", "cscl": "b2"}
 
@@ -45,28 +49,32 @@ class Prototype:
     @property
     def sites(self) -> str:
         """Such as "A = Ca, B = Ti, C = O3"."""
-        counts = (f"{count:g}" if count > 1 else "" for count in self.crystal.compositions.amounts)
-        return ", ".join(f"{'ABCDEF'[i]} = {SYMBOLS[self.elements[i]]}{n}" for i, n in enumerate(counts))
+        described = []
+        for letter, z, amount in zip(SITE_LETTERS, self.elements, self.crystal.compositions.amounts, strict=False):
+            count = f"{amount:g}" if amount > 1 else ""
+            described.append(f"{letter} = {SYMBOLS[z]}{count}")
+        return ", ".join(described)
 
     @cached_property
     def symmetries(self) -> list[tuple[int, ...]]:
         """The exchanges of sites that give the same structure, as of Na and Cl in rock salt."""
         amounts = self.crystal.compositions.amounts
-        swaps = [p for p in list(permutations(range(len(amounts))))[1:] if (amounts[list(p)] == amounts).all()]
-        if not swaps:
-            return []
+        orders = list(permutations(range(len(amounts))))[1:]
+        return [order for order in orders if (amounts[list(order)] == amounts).all() and self._is_unchanged_by(order)]
+
+    def _is_unchanged_by(self, order: tuple[int, ...]) -> bool:
         from pymatgen.analysis.structure_matcher import StructureMatcher
 
-        matcher, old = StructureMatcher(ltol=0.01, stol=0.01, angle_tol=0.5), self.elements[None]
-        swapped = (self.crystal.substitute(old, old[:, list(p)]).to_pymatgen(0) for p in swaps)
-        return [p for p, other in zip(swaps, swapped, strict=True) if matcher.fit(self.crystal.to_pymatgen(0), other)]
+        exchanged = self.crystal.substitute(self.elements[None], self.elements[None, list(order)])
+        return bool(StructureMatcher(**_SAME_STRUCTURE).fit(self.crystal.to_pymatgen(0), exchanged.to_pymatgen(0)))
 
 
 def load_prototypes(spec: Data) -> list[Prototype]:
     """A library entry by its name, or every structure of an input."""
     if isinstance(spec, str) and not Path(spec).is_file() and (entry := _from_library(spec)):
         return [entry]
-    source, prototypes = Source(spec), []
+    source = Source(spec)
+    prototypes = []
     for chunk in source.chunks():
         if chunk.crystals is None:
             raise InputError(f"{chunk.origin}: holds no structures")
@@ -82,9 +90,11 @@ def load_prototypes(spec: Data) -> list[Prototype]:
 
 
 def _names(tags: dict[str, str]) -> set[str]:
+    """What a library entry may be called. A mineral's name counts with and without its part in brackets."""
     minerals = tags["mineral"].split(",")
-    spellings = (re.sub(pattern, "", name) for name, pattern in product(minerals, ("$", r"\(.*?\)")))
-    return {plain(name) for name in (*spellings, tags["aflow"], tags["strukturbericht"])} - {"", "none"}
+    shortened = [re.sub(r"\(.*?\)", "", name) for name in minerals]
+    names = (*minerals, *shortened, tags["aflow"], tags["strukturbericht"])
+    return {plain(name) for name in names} - {"", "none"}
 
 
 def _from_library(name: str) -> Prototype | None:
@@ -94,13 +104,15 @@ def _from_library(name: str) -> Prototype | None:
     found = [entry for entry in entries if wanted in _names(entry["tags"])]
     if len(found) > 1:
         labels = ", ".join(entry["tags"]["aflow"] for entry in found)
-        raise InputError(f"--prototype {name}: could be any of {labels}; give one of those")
+        raise InputError(f"{option('prototype', name)}: could be any of {labels}; give one of those")
     if found:
         return Prototype(name, parse_structures([json.dumps(found[0]["snl"])]))
     if Path(name).exists() or "*" in name:
         return None
-    near = difflib.get_close_matches(wanted, sorted({n for entry in entries for n in _names(entry["tags"])}))
+    known = sorted({name for entry in entries for name in _names(entry["tags"])})
+    near = difflib.get_close_matches(wanted, known)
+    hint = f"; did you mean {' or '.join(near)}?" if near else ""
     raise InputError(
-        f"--prototype {name}: neither a file nor an AFLOW prototype's mineral name, Strukturbericht symbol or label"
-        + (f"; did you mean {' or '.join(near)}?" if near else "")
+        f"{option('prototype', name)}: neither a file nor an AFLOW prototype's mineral name, "
+        f"Strukturbericht symbol or label{hint}"
     )
