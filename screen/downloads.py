@@ -128,7 +128,9 @@ def _adopt(wanted: Download, given: Path, path: Path) -> None:
     if not os.access(given, os.R_OK) or not given.is_file():
         raise InputError(f"{named} is not a file that can be read")
     if not wanted.matches(given):
-        raise InputError(f"{named} does not have the checksum {wanted.checksum}: it is cut short, unpacked or another")
+        raise InputError(
+            f"{named} does not have the checksum {wanted.checksum}: it is cut short, unpacked or the wrong file"
+        )
     with _new_copy(path) as temporary:
         shutil.copyfile(given, temporary)
 
@@ -178,6 +180,6 @@ def _receive(url: str, path: Path) -> None:
 
 def _root_cause(error: BaseException) -> str:
     """Such as "Connection refused", which requests wraps in three other errors."""
-    while error.__context__ is not None:
+    while error.__context__ is not None and type(error).__module__.startswith(("requests", "urllib3")):
         error = error.__context__
     return first_line(error)

@@ -28,8 +28,6 @@ from featurize.voronoi import tessellate
 #: Distinct elements in a prototype. Finding its symmetry takes time factorial in this.
 MAX_KINDS = 6
 SITE_LETTERS = "ABCDEF"
-# Far tighter than pymatgen's defaults, so that a slight distortion keeps two sites apart.
-_SAME_STRUCTURE = {"ltol": 0.01, "stol": 0.01, "angle_tol": 0.5}
 _LIBRARY = "pymatgen/analysis/prototypes/aflow_prototypes.json.gz"
 _ALIASES = {"abo3": "perovskite", "abx3": "perovskite", "fullheusler": "heusler", "nacl": "b1", "cscl": "b2"}
 
@@ -66,7 +64,9 @@ class Prototype:
         from pymatgen.analysis.structure_matcher import StructureMatcher
 
         exchanged = self.crystal.substitute(self.elements[None], self.elements[None, list(order)])
-        return bool(StructureMatcher(**_SAME_STRUCTURE).fit(self.crystal.to_pymatgen(0), exchanged.to_pymatgen(0)))
+        # Far tighter than pymatgen's defaults, so that a slight distortion keeps two sites apart.
+        matcher = StructureMatcher(ltol=0.01, stol=0.01, angle_tol=0.5)
+        return bool(matcher.fit(self.crystal.to_pymatgen(0), exchanged.to_pymatgen(0)))
 
 
 def load_prototypes(spec: Data) -> list[Prototype]:

@@ -42,11 +42,12 @@ def guess_oxidation_states(compositions: Compositions) -> Floats:
 def _score(atoms: Ints, n_states: Ints, states: Ints, occurrences: Ints, scores: Ints, last: Ints) -> bool:
     """Whether the atoms can be neutral.
 
-    `scores[k, _MAX_CHARGE + q]` becomes the best score of the first k atoms with a total charge of q, or -1,
+    `scores[k, zero + q]` becomes the best score of the first k atoms with a total charge of q, or -1,
     and `last` the state of the k-th atom in that choice. Only columns `low` to `high` are written or read.
     """
-    low = high = _MAX_CHARGE
-    scores[0, _MAX_CHARGE] = 0
+    zero = scores.shape[1] // 2
+    low = high = zero
+    scores[0, zero] = 0
     for k in range(len(atoms)):
         z = atoms[k]
         least = most = states[z, 0]
@@ -64,7 +65,7 @@ def _score(atoms: Ints, n_states: Ints, states: Ints, occurrences: Ints, scores:
                     last[k + 1, column + state] = state
         low += least
         high += most
-    return low <= _MAX_CHARGE <= high and scores[len(atoms), _MAX_CHARGE] >= 0
+    return low <= zero <= high and scores[len(atoms), zero] >= 0
 
 
 @kernel
@@ -74,7 +75,7 @@ def _assign(
     for row in range(len(offsets) - 1):
         start = offsets[row]
         if _score(atoms[start : offsets[row + 1]], n_states, states, occurrences, scores, last):
-            column = _MAX_CHARGE
+            column = scores.shape[1] // 2
             for atom in range(offsets[row + 1] - 1, start - 1, -1):
                 charges[atom] = last[atom - start + 1, column]
                 column -= charges[atom]
