@@ -38,10 +38,11 @@ def select(
         bool, typer.Option("--compete", help="Mark those that stay on the hull beside the other candidates.")
     ] = False,
     structures: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="The candidates that were screened.")
+        list[Path] | None, typer.Option(metavar="FILE", help="The candidates that were screened, to match and export.")
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the structures here, at their predicted volume.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the structures here: relaxed, or at their predicted volume."),
     ] = None,
     export_format: Annotated[Literal["cif", "poscar"], typer.Option("--export-format", "--format")] = "cif",
     id_column: IdColumn = None,

@@ -23,7 +23,8 @@ from screen.pipeline.job import Job, prepare
 from screen.pipeline.journal import Journal, open_journal
 from screen.pipeline.settings import Settings
 from screen.predictions.reading import read_record, with_record
-from screen.shortlists.cutting import Cut, RankBy, shortlist
+from screen.shortlists.cutting import Cut, Frames, RankBy, shortlist
+from screen.shortlists.structures import Screened
 from screen.shortlists.summary import Tally, best_table, expectation
 from train.networks.architectures import Precision
 from train.storage.model import Model
@@ -123,8 +124,7 @@ def run_with(candidates: Data, output: str | Path | None, settings: Settings) ->
 def _in_memory(job: Job) -> pl.DataFrame:
     with closing(job.schedule.frames(job.start, job.stop)) as frames:
         frame = pl.concat(_counted(job, frames, Counter()), rechunk=True)
-    cut = job.settings.cut
-    return with_record(shortlist(lambda: [frame], cut, job.hull) if cut.limits else frame, job.record)
+    return with_record(_shortlist(job, lambda: [frame]) if job.settings.cut.limits else frame, job.record)
 
 
 def _to_file(job: Job, journal: Journal, tally: Tally, output: Path) -> list[str]:
@@ -136,9 +136,13 @@ def _to_file(job: Job, journal: Journal, tally: Tally, output: Path) -> list[str
             write_table(tallied, output, job.record, journal.folder)
             return best_table(tally.best)
         deque(tallied, maxlen=0)
-    chosen = shortlist(lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES), cut, job.hull)
+    chosen = _shortlist(job, lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES))
     write_table([chosen], output, job.record, journal.folder)
     return [*best_table(chosen), *expectation(chosen)]
+
+
+def _shortlist(job: Job, frames: Frames) -> pl.DataFrame:
+    return shortlist(frames, job.settings.cut, job.hull, Screened(job.source, is_the_input=True))
 
 
 def _counted(job: Job, frames: Iterable[pl.DataFrame], statuses: Counter[str]) -> Iterator[pl.DataFrame]:

@@ -17,6 +17,7 @@ from featurize.io.source import Part
 from screen.hulls.hull import Hull
 from screen.predictions.schema import SCHEMA
 from screen.predictions.stability import hull_columns
+from screen.shortlists.keys import key_column
 from train.networks.architectures import Precision
 from train.storage.model import Model
 
@@ -87,6 +88,7 @@ class Scorer:
             "row": pl.Series(np.arange(first_row, first_row + len(chunk))),
             "fingerprint": fingerprint,
             "detail": chunk.details(found.status),
+            "structure_key": key_column(chunk.crystals, found.status),
         }
         frame = pl.DataFrame([columns[name].alias(name) for name in SCHEMA])
         if (unknown := np.isnan(encoded.fingerprint[:, 0])).any():

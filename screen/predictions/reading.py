@@ -14,13 +14,15 @@ from featurize.io.files.listings import Listing, folder_files
 from featurize.io.files.streams import File
 from featurize.io.output import RECORD_COLUMN, regrouped, unescaped
 from featurize.io.source import Source
-from featurize.io.tables.columns import DAMAGE, matches, numbers, require_column, texts
+from featurize.io.tables.columns import DAMAGE, ids_as_given, matches, numbers, require_column
 from featurize.io.tables.parquet import check_version, parquet_record
 from featurize.io.tables.reading import Data, is_path, table_frames
-from screen.predictions.schema import SCHEMA
+from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA, has_relaxation
 from train.storage.model import UNKNOWN_SCALE, scale_name
 
 _FRAME_BYTES = 8 << 20
+#: A CSV does not tell their nulls from empty text.
+_NEVER_BLANK = ("formula", "detail", "structure_key")
 
 
 @dataclass(frozen=True)
@@ -117,14 +119,16 @@ def _typed_frames(table: Any, name: str, ours: bool, expected: Sequence[str]) ->
     escaped = ours and isinstance(table, Path) and File.at(table).format == "csv"
     for frame in table_frames(table, [*SCHEMA, *expected], name, all_columns=True):
         frame = frame.with_columns(unescaped(pl.col(pl.String))) if escaped else frame
-        for column, kind in (SCHEMA | {"n_duplicates": pl.Int64}).items():
+        schema = SCHEMA | {"n_duplicates": pl.Int64} | (RELAXED_SCHEMA if has_relaxation(frame.columns) else {})
+        for column, kind in schema.items():
             if column not in frame.columns:
                 if not matches(frame.columns, column):
                     continue
                 frame = frame.rename({require_column(frame.columns, [column], name): column})
             if frame[column].dtype != kind:
                 frame = frame.with_columns(_converted(frame, column, kind, name))
-        yield frame.drop(f"^{RECORD_COLUMN}( \\{{.*)?$", DAMAGE, strict=False)
+        blank_as_null = (pl.col(column).replace("", None) for column in _NEVER_BLANK if column in frame.columns)
+        yield frame.with_columns(blank_as_null).drop(f"^{RECORD_COLUMN}( \\{{.*)?$", DAMAGE, strict=False)
 
 
 def _converted(frame: pl.DataFrame, column: str, kind: Any, name: str) -> pl.Series:
@@ -134,5 +138,7 @@ def _converted(frame: pl.DataFrame, column: str, kind: Any, name: str) -> pl.Ser
     if kind == pl.Boolean:
         return values.cast(pl.String).str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
     if kind == pl.String:
-        return texts(values)
-    return (values.str.extract_all(r"[^\s,\[\]]+") if values.dtype == pl.String else values).cast(kind, strict=False)
+        return ids_as_given(values)
+    if values.dtype == pl.String:  # A CSV holds a list as JSON.
+        values = values.replace("null", None).str.extract_all(r"[^\s,\[\]]+")
+    return values.cast(kind, strict=False)

@@ -1,5 +1,6 @@
 """The columns of a table of predictions."""
 
+from collections.abc import Collection
 from typing import Any
 
 import polars as pl
@@ -21,6 +22,7 @@ SCHEMA: dict[str, Any] = {
     "row": pl.Int64,
     "fingerprint": pl.List(pl.Float32),
     "detail": pl.String,
+    "structure_key": pl.String,
 }
 
 #: The relaxed structure in the native layout; null for a row that was not relaxed.
@@ -42,3 +44,17 @@ RELAXED_SCHEMA: dict[str, Any] = {
 
 #: The flags of a relaxation that went wrong. Such rows rank after all others.
 RELAXATION_FLAGS = ("unconverged", "collapsed", "fell_apart", "implausible", "excess_anion")
+#: Whether a row has one of them.
+RELAXATION_FAILED = pl.col("flags").str.contains(rf"\b({'|'.join(RELAXATION_FLAGS)})\b").fill_null(False)
+
+
+def has_relaxation(columns: Collection[str]) -> bool:
+    """Whether a table is from a run with relaxation. Otherwise, columns of those names are the user's own."""
+    return "relaxed" in columns and ("e_form_one_pass" in columns or set(STRUCTURE_SCHEMA) <= set(columns))
+
+
+def is_relaxed(rows: pl.DataFrame) -> pl.Series:
+    """For each row, whether the force field gave its energy."""
+    if has_relaxation(rows.columns):
+        return rows["relaxed"].fill_null(False)
+    return pl.repeat(False, len(rows), eager=True)

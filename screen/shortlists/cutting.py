@@ -4,24 +4,36 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 import polars as pl
 
-from featurize.crystals.batch import Crystals
 from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
 from featurize.io.tables.columns import LINE
+from featurize.options import check_choice, check_number, option
 from screen.hulls.hull import Hull
-from screen.shortlists.duplicates import collapsed, leaders_by_fingerprint, leaders_by_matcher
+from screen.predictions.schema import RELAXATION_FAILED, STRUCTURE_SCHEMA
+from screen.shortlists.duplicates import without_duplicates
+from screen.shortlists.structures import Screened
 
 RankBy = Literal["p_stable", "e_above_hull_pred", "e_form_pred"]
 Frames = Callable[[], Iterable[pl.DataFrame]]
+#: The columns that `Cut.eligible` adds. Sorting by them puts the best row first.
+ORDER = ("__failed", "__rank")
+#: eV/atom, the rounding error of a hull's energy.
 _ON_HULL = 1e-6
+#: Columns that are not for reading, and so come last.
+_BULKY = ("structure_key", "fingerprint", *STRUCTURE_SCHEMA)
+
+
+def check_switch(name: str, value: object) -> None:
+    """Refuse anything but true or false: the text "no" would count as true."""
+    if value not in (True, False):
+        raise InputError(f"{option(name, value)}: must be True or False")
 
 
 @dataclass(frozen=True)
 class Cut:
-    """What a shortlist holds."""
+    """What a shortlist holds. `screen.select` documents each field."""
 
     top: int | None = None
     max_e_above_hull: float | None = None
@@ -31,10 +43,12 @@ class Cut:
     rank_by: RankBy = "p_stable"
 
     def __post_init__(self) -> None:
-        if any(n is not None and n < 1 for n in (self.top, self.max_per_formula)):
-            raise InputError("--top and --max-per-formula must be at least 1")
-        if self.max_e_above_hull is not None and np.isnan(self.max_e_above_hull):
-            raise InputError("--max-e-above-hull must be a number")
+        check_number("top", self.top, least=1, whole=True)
+        check_number("max_e_above_hull", self.max_e_above_hull)
+        check_number("max_per_formula", self.max_per_formula, least=1, whole=True)
+        check_switch("include_flagged", self.include_flagged)
+        check_switch("keep_duplicates", self.keep_duplicates)
+        check_choice("rank_by", self.rank_by, RankBy)
 
     @property
     def limits(self) -> bool:
@@ -44,67 +58,60 @@ class Cut:
     def check_hull(self, has_hull: bool) -> None:
         """A cutoff means nothing without a hull."""
         if self.max_e_above_hull is not None and not has_hull:
-            raise InputError("--max-e-above-hull needs a hull; give --hull, or use --top to rank by formation energy")
+            raise InputError(
+                f"{option('max_e_above_hull')} needs a hull; give {option('hull')}, "
+                f"or use {option('top')} to rank by formation energy"
+            )
 
     def trusted(self) -> pl.Expr:
         """Rows with a prediction and, unless asked, without a flag."""
         unflagged = pl.col("flags").fill_null("") == ""
-        return pl.col("e_form_pred").is_not_null() & (unflagged | self.include_flagged)
+        return pl.col("e_form_pred").is_not_null() & (unflagged | bool(self.include_flagged))
 
     def eligible(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The rows that may be listed, with a `rank` that is lowest for the best."""
+        """The rows that may be listed, with the columns of `ORDER`."""
         limit = self.max_e_above_hull
         near = pl.lit(True) if limit is None else pl.col("e_above_hull_pred") <= limit
-        # p_stable is a falling function of this ratio, which unlike it never rounds to 0 or 1.
-        by_chance = pl.col("e_above_hull_pred") / pl.col("e_form_std")
         keys = {
-            "p_stable": by_chance,
+            # p_stable is a falling function of this ratio, which unlike it never rounds to 0 or 1.
+            "p_stable": pl.col("e_above_hull_pred") / pl.col("e_form_std"),
             "e_above_hull_pred": pl.col("e_above_hull_pred"),
             "e_form_pred": pl.col("e_form_pred"),
         }
-        rank = pl.coalesce(list(keys.values())[list(keys).index(self.rank_by) :])
-        return frame.filter(self.trusted() & near).with_columns(__rank=rank)
+        fallbacks = list(keys.values())[list(keys).index(self.rank_by) :]
+        rows = frame.filter(self.trusted() & near)
+        return rows.with_columns(__failed=RELAXATION_FAILED, __rank=pl.coalesce(fallbacks))
 
 
 def best_formulas(cut: Cut, so_far: pl.DataFrame | None, frame: pl.DataFrame) -> pl.DataFrame:
     """The best row of each of the `cut.top` best formulas, after one more frame."""
     rows = cut.eligible(frame)
     if so_far is not None:
-        full = len(so_far) == cut.top
-        rows = pl.concat(
-            [so_far, rows.filter(pl.col("__rank") < so_far["__rank"][-1]) if full else rows], how="diagonal_relaxed"
-        )
-    return rows.sort("__rank", maintain_order=True).unique("formula", keep="first", maintain_order=True)[: cut.top]
+        if len(so_far) == cut.top and not so_far["__failed"][-1]:
+            rows = rows.filter(pl.col("__rank") < so_far["__rank"][-1])
+        rows = pl.concat([so_far, rows], how="diagonal_relaxed")
+    return rows.sort(ORDER, maintain_order=True).unique("formula", keep="first", maintain_order=True)[: cut.top]
 
 
 def shortlist(
-    frames: Frames,
-    cut: Cut,
-    hull: Hull | None,
-    compete: bool = False,
-    structures: Callable[[pl.DataFrame], Crystals] | None = None,
+    frames: Frames, cut: Cut, hull: Hull | None, screened: Screened | None = None, compete: bool = False
 ) -> pl.DataFrame:
-    """The ranked rows, matching structures collapsed, with what the hull says of each.
+    """The ranked rows, one for each structure, with what the hull says of each.
 
-    Each formula gives at least one row, so the best N rows lie among the best N formulas. One pass
-    finds those formulas and a second gathers their rows.
+    Args:
+        frames: Gives all the predictions, each time it is called.
+        cut: What to list.
+        hull: The one that the predictions are measured against, if it can be had.
+        screened: The candidates that were scored, if they are at hand.
+        compete: Add `stable_competing`.
     """
-    wanted = pl.lit(True)
-    if cut.top:
-        best = None
-        for frame in frames():
-            best = best_formulas(cut, best, frame)
-        assert best is not None
-        wanted = pl.col("formula").is_in(best["formula"].implode())
-    rows = pl.concat([cut.eligible(frame.filter(wanted)) for frame in frames()], how="diagonal_relaxed")
-    rows = rows.sort("__rank", maintain_order=True).with_columns(e_lowest="e_form_pred")
+    rows = _contenders(frames, cut).sort(ORDER, maintain_order=True)
+    rows = rows.with_columns(__lowest=pl.when(~pl.col("__failed")).then("e_form_pred"))
     if "n_duplicates" not in rows.columns:
         rows = rows.with_columns(n_duplicates=pl.lit(0, pl.Int64))
     if not cut.keep_duplicates:
         most = min(filter(None, (cut.top, cut.max_per_formula)), default=None)
-        rows = collapsed(rows, leaders_by_fingerprint(rows, None if structures else most))
-        if structures and len(rows):
-            rows = collapsed(rows, leaders_by_matcher(rows, structures(rows), most))
+        rows = without_duplicates(rows, screened, most)
     if cut.max_per_formula:
         rows = rows.filter(pl.int_range(pl.len()).over("formula") < cut.max_per_formula)
     rows = rows[: cut.top].drop("stable_competing", strict=False)
@@ -114,17 +121,32 @@ def shortlist(
         in_reference=hull.has_formula(phases) if hull else pl.lit(None, pl.Boolean),
     )
     if compete and hull:
-        floor = with_candidates(hull, frames, cut).energy(phases)
-        rows = rows.with_columns(stable_competing=rows["e_lowest"] <= pl.Series(floor + _ON_HULL))
-    return rows.select(pl.exclude("__rank", "e_lowest", LINE, "fingerprint"), "fingerprint")
+        floor = pl.Series(_with_candidates(hull, frames, cut).energy(phases), nan_to_null=True)
+        rows = rows.with_columns(stable_competing=(rows["__lowest"] <= floor + _ON_HULL).fill_null(False))
+    bulky = [name for name in _BULKY if name in rows.columns]
+    return rows.select(pl.exclude(*ORDER, "__lowest", LINE, *bulky), *bulky)
 
 
-def with_candidates(hull: Hull, frames: Frames, cut: Cut) -> Hull:
+def _contenders(frames: Frames, cut: Cut) -> pl.DataFrame:
+    """Each formula gives at least one row, so the best N rows lie among the best N formulas.
+
+    One pass finds those formulas and a second gathers their rows.
+    """
+    wanted = pl.lit(True)
+    if cut.top:
+        best = None
+        for frame in frames():
+            best = best_formulas(cut, best, frame)
+        assert best is not None
+        wanted = pl.col("formula").is_in(best["formula"].implode())
+    return pl.concat([cut.eligible(frame.filter(wanted)) for frame in frames()], how="diagonal_relaxed")
+
+
+def _with_candidates(hull: Hull, frames: Frames, cut: Cut) -> Hull:
     """The hull once every trusted candidate below it, listed or not, has joined it."""
-    below = (f.filter(cut.trusted() & (pl.col("e_above_hull_pred") < 0)) for f in frames())
-    lowest = pl.concat(f.group_by("formula").agg(pl.col("e_form_pred").min()) for f in below)
+    is_below = cut.trusted() & ~RELAXATION_FAILED & (pl.col("e_above_hull_pred") < 0)
+    lowest = pl.concat(frame.filter(is_below).group_by("formula").agg(pl.min("e_form_pred")) for frame in frames())
     lowest = lowest.group_by("formula").min().sort("formula")
-    candidates = Hull(
-        "candidates", hull.energy_scale, parse_formulas(lowest["formula"]), lowest["e_form_pred"].to_numpy()
-    )
+    phases = parse_formulas(lowest["formula"])
+    candidates = Hull("candidates", hull.energy_scale, phases, lowest["e_form_pred"].to_numpy())
     return Hull.combined([hull, candidates])

@@ -15,14 +15,16 @@ from featurize.io.output import check_output, new_record, write_table
 from featurize.io.source import Source
 from featurize.io.tables.columns import require_column
 from featurize.io.tables.reading import Data
-from screen.dft.export import ExportFormat, StructureLookup, export_structures
+from featurize.options import check_choice, option
+from screen.dft.export import ExportFormat, export_structures
 from screen.hulls.hull import Hull
 from screen.hulls.loading import HullSpec, check_scales, hull_paths, hull_record, load_hull
 from screen.predictions.reading import Predictions, with_record
 from screen.predictions.schema import SCHEMA
-from screen.predictions.stability import FLAGS, hull_columns
-from screen.shortlists.cutting import Cut, RankBy, shortlist
-from screen.shortlists.summary import best_table, expectation
+from screen.predictions.stability import hull_columns, parse_flags
+from screen.shortlists.cutting import Cut, RankBy, check_switch, shortlist
+from screen.shortlists.structures import Screened, predicted_structures
+from screen.shortlists.summary import best_table, expectation, unmatched_remark
 
 log = logging.getLogger(__name__)
 
@@ -49,31 +51,60 @@ def select(
 ) -> pl.DataFrame:
     """The best candidates, ranked, against the hull that they were scored with or a new one.
 
-    `export` writes their `structures` to a folder, scaled to the predicted volume.
+    Args:
+        predictions: An output of `screen.run` as a frame or a file, or all its shards.
+        output: A CSV or parquet file to write the shortlist to.
+        top: List at most so many rows.
+        max_e_above_hull: List only rows at most this far above the hull, in eV/atom.
+        max_per_formula: List at most so many of each formula.
+        include_flagged: List flagged rows too. Failed relaxations then come last.
+        keep_duplicates: Do not collapse rows with one structure.
+        rank_by: The column that orders the rows.
+        hull: Another hull to measure against, in any form that `screen.load_hull` takes.
+        hull_scale: The energy scale of hull files that do not record theirs.
+        energy_scale: That of predictions that do not record theirs.
+        compete: Add `stable_competing`, true for rows that stay on the hull beside the other candidates.
+        structures: The candidates that were screened. With them, distorted copies collapse too.
+        export: A folder to write the structures to. Relaxed rows bring their own; the others come
+            from `structures`, scaled to their predicted volume.
+        export_format: The format of those files.
+        id_column: The column of ids in `structures`, if its name does not give it away.
+        structure_column: Its column of CIF text or structure dicts, likewise.
+
+    Returns:
+        The shortlist, best first.
     """
     cut = Cut(top, max_e_above_hull, max_per_formula, include_flagged, keep_duplicates, rank_by)
-    if export is not None and structures is None:
-        raise InputError("--export needs --structures, the candidates that were screened")
-    source = None if structures is None else Source(structures, Layout(id_column, structure_column))
+    check_switch("compete", compete)
+    check_choice("export_format", export_format, ExportFormat)
+    screened = None if structures is None else Screened(Source(structures, Layout(id_column, structure_column)))
     scored, reference = open_with_hull(predictions, hull, hull_scale, energy_scale)
     if output is not None:
         inputs = [*scored.paths, *hull_paths(hull), *scored.record.get("hull_files", ())]
-        check_output(output := Path(output), chain(inputs, source.paths if source else ()))
-    cut.check_hull(
-        next(iter(scored.frames()))["e_above_hull_pred"].count() > 0 or scored.record.get("hull", "none") != "none"
-    )
+        check_output(Path(output), chain(inputs, screened.source.paths if screened else ()))
+    cut.check_hull(_has_hull_distances(scored))
     if compete and reference is None:
-        raise InputError("--compete needs the hull itself; give --hull")
-    lookup = StructureLookup(source) if source else None
-    chosen = shortlist(scored.frames, cut, reference, compete, lookup)
-    if export is not None and lookup:
-        chosen = chosen.with_columns(file=export_structures(chosen, lookup, Path(export), export_format))
+        raise InputError(f"{option('compete', True)} needs the hull itself; give {option('hull')}")
+    chosen = shortlist(scored.frames, cut, reference, screened, compete)
+    if export is not None:
+        crystals = predicted_structures(chosen, screened)
+        files = export_structures(chosen["material_id"], crystals, Path(export), export_format)
+        chosen = chosen.with_columns(file=files)
     record = scored.record | new_record("predictions")
     if output is not None:
-        write_table([chosen], output, record)
-    written = [f"Wrote {path}." for path in (output, export) if path is not None]
-    log.info("\n".join([f"Hull {record.get('hull', 'unknown')}.", *best_table(chosen), *expectation(chosen), *written]))
+        write_table([chosen], Path(output), record)
+    lines = [f"Hull {record.get('hull', 'unknown')}.", *best_table(chosen), *expectation(chosen)]
+    if screened is None and not keep_duplicates:
+        lines += unmatched_remark(chosen)
+    lines += [f"Wrote {path}." for path in (output, export) if path is not None]
+    log.info("\n".join(lines))
     return with_record(chosen, record)
+
+
+def _has_hull_distances(scored: Predictions) -> bool:
+    if scored.record.get("hull", "none") != "none":
+        return True
+    return next(iter(scored.frames()))["e_above_hull_pred"].count() > 0
 
 
 def open_with_hull(
@@ -97,7 +128,8 @@ def open_with_hull(
     if hull is None:
         return replace(given, frames=completed), _recorded_hull(given)
     reference = load_hull(hull, hull_scale)
-    check_scales(given.name, scale := given.energy_scale(energy_scale), reference)
+    scale = given.energy_scale(energy_scale)
+    check_scales(given.name, scale, reference)
     record = given.record | hull_record(reference) | {"energy_scale": scale}
     return replace(given, record=record, frames=lambda: (_against(f, reference) for f in completed())), reference
 
@@ -112,14 +144,14 @@ def _recorded_hull(predictions: Predictions) -> Hull | None:
     except InputError as error:
         log.warning("%s", error)
     if hull is None or hull.digest != record["hull_digest"]:
-        log.warning(
-            "The hull of %s is unknown, gone or changed; give --hull to see competing phases.", predictions.name
-        )
+        remedy = f"give {option('hull')} to see competing phases"
+        log.warning("The hull of %s is unknown, gone or changed; %s.", predictions.name, remedy)
         return None
     return hull
 
 
 def _against(frame: pl.DataFrame, hull: Hull | None) -> pl.DataFrame:
-    flags = {name: frame["flags"].fill_null("").str.contains(name).to_numpy() for name in FLAGS}
-    energies = frame["e_form_pred"].to_numpy(), frame["e_form_std"].to_numpy()
-    return frame.with_columns(**hull_columns(parse_formulas(frame["formula"]), *energies, flags, hull))
+    compositions = parse_formulas(frame["formula"])
+    e_form = frame["e_form_pred"].to_numpy()
+    std = frame["e_form_std"].to_numpy()
+    return frame.with_columns(**hull_columns(compositions, e_form, std, parse_flags(frame["flags"]), hull))

@@ -6,18 +6,23 @@ from typing import Any
 import polars as pl
 
 from featurize.io.counting import listed_counts
+from featurize.options import option
+from screen.predictions.schema import RELAXATION_FAILED, is_relaxed
 from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
 from screen.shortlists.cutting import Cut, best_formulas
 
 _BEST = Cut(top=10)
-_SHOWN = {"e_form_pred": "e_form", "e_above_hull_pred": "above hull", "p_stable": "p_stable"}
+_WIDEST_TEXT = 40
+_HEADINGS = {"e_form_pred": "e_form", "e_above_hull_pred": "above hull", "p_stable": "p_stable"}
 
 
 class Tally:
     """Counts and the best ten, kept up as the rows go by."""
 
     def __init__(self) -> None:
-        self.statuses, self.flags, self.n_stable = Counter[str](), Counter[str](), 0
+        self.statuses = Counter[str]()
+        self.flags = Counter[str]()
+        self.n_stable = 0
         self.best: pl.DataFrame | None = None
 
     def add(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -32,12 +37,13 @@ class Tally:
         """The model, the hull and what was found."""
         lines = [f"Model {record['model']} (energy scale {record['energy_scale']}), hull {record['hull']}."]
         if record["hull"] == "embedded":
-            lines.append("The embedded hull is Materials Project's of 2019; --hull mp-hull is newer and more complete.")
+            newer = option("hull", "mp-hull")
+            lines.append(f"The embedded hull is Materials Project's of 2019; {newer} is newer and more complete.")
         if record["hull"] != "none":
             lines.append(f"{self.n_stable:,} unflagged rows are predicted on or below the hull.")
         if self.flags:
             counts = listed_counts(self.flags)
-            lines.append(f"Flagged, and kept off shortlists unless --include-flagged: {counts}.")
+            lines.append(f"Flagged, and kept off shortlists unless {option('include_flagged', True)}: {counts}.")
         return lines
 
 
@@ -45,25 +51,42 @@ def best_table(rows: pl.DataFrame | None) -> list[str]:
     """The first ten rows, for a terminal."""
     if rows is None or rows.is_empty():
         return []
-    shown = [name for name in _SHOWN if rows[name].count()]
-    cells = [["material_id", "formula", *(_SHOWN[name] for name in shown)]]
-    for name, formula, *values in rows.head(10).select("material_id", "formula", *shown).iter_rows():
-        printable = "".join(letter if letter.isprintable() else "?" for letter in (name or "")[:40])
-        cells.append([printable, formula, *("" if value is None else f"{value:.3f}" for value in values)])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  " + "  ".join(c.ljust(w) if i < 2 else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True)))
-        for row in cells
+    best = rows[: _BEST.top]
+    texts = [["material_id", *map(_printable, best["material_id"])], ["formula", *map(_printable, best["formula"])]]
+    numbers = [
+        [heading, *("" if value is None else f"{value:.3f}" for value in best[name])]
+        for name, heading in _HEADINGS.items()
+        if rows[name].count()
     ]
+    columns = [_padded(cells, "<") for cells in texts] + [_padded(cells, ">") for cells in numbers]
+    return ["  " + "  ".join(cells) for cells in zip(*columns, strict=True)]
+
+
+def _printable(text: str | None) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in (text or "")[:_WIDEST_TEXT])
+
+
+def _padded(cells: list[str], alignment: str) -> list[str]:
+    width = max(map(len, cells))
+    return [f"{cell:{alignment}{width}}" for cell in cells]
 
 
 def expectation(rows: pl.DataFrame) -> list[str]:
     """How many of a shortlist DFT should confirm. That depends on how the candidates were made."""
-    chances = rows["p_stable"].drop_nulls().to_numpy()
+    chances = rows.filter(~RELAXATION_FAILED)["p_stable"].drop_nulls().to_numpy()
     if not len(chances):
         return [f"Shortlisted {len(rows):,}."]
+    if_blind = max(p_stable_if_blind(chances).sum(), 1)
     return [
         f"Shortlisted {len(rows):,}. Expect DFT to confirm at most about {chances.sum():,.0f} if the candidates are "
         "substitutions of similar elements into stable crystals, and at most about "
-        f"{max(p_stable_if_blind(chances).sum(), 1):,.0f} if they are a blind enumeration ({BLIND_SHARE:.0%} stable)."
+        f"{if_blind:,.0f} if they are a blind enumeration ({BLIND_SHARE:.0%} stable)."
     ]
+
+
+def unmatched_remark(rows: pl.DataFrame) -> list[str]:
+    """For a shortlist that was cut without its structures, how many rows could still be copies."""
+    n_shared = rows.filter(~is_relaxed(rows))["formula"].is_duplicated().sum()
+    if not n_shared:
+        return []
+    return [f"{n_shared:,} rows share a formula with another; give {option('structures')} to collapse any that match."]

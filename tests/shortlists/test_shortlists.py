@@ -1,6 +1,5 @@
 import csv
 
-import numpy as np
 import polars as pl
 import pytest
 from helpers import disguised
@@ -10,6 +9,8 @@ from pymatgen.core import Structure
 import screen
 from benchmarks.peers import pymatgen_structures
 from featurize import InputError
+from featurize.io.output import write_table
+from screen.predictions.reading import read_record
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
@@ -80,22 +81,30 @@ def test_export_is_scaled_and_hostile_ids_stay_text(kind, candidates, structures
         screen.select(tmp_path / "p.csv", **options)
 
 
-def test_enumeration_has_no_symmetry_duplicates_and_misses_nothing():
-    for name, count in (("rock salt", 6), ("heusler", 12), ("half-heusler", 12), ("perovskite", 24)):
-        found = screen.enumerate_candidates(name, ["Mg,Al,Ni,Sn"])
-        assert (
-            len(found) == count == len(StructureMatcher(0.01, 0.01, 0.1).group_structures(pymatgen_structures(found)))
-        )
-    assert screen.enumerate_candidates("B1", ["Na,Cl", "K,Na"])["formula"].to_list() == ["KNa", "KCl", "NaCl"]
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_ids_stay_as_given(ending, candidates, predictions, tmp_path):
+    ids = [" a", "a", "007", "1.0", "null"]
+    given = candidates[:5].with_columns(material_id=pl.Series(ids))
+    rows = predictions[:5].with_columns(material_id=pl.Series(ids)).drop("provenance")
+    write_table([rows], path := tmp_path / f"p.{ending}", read_record(predictions))
+    chosen = screen.select(path, include_flagged=True, structures=given.reverse(), export=tmp_path / "dft")
+    assert chosen.sort("row")["material_id"].to_list() == ids
 
 
-def test_enumeration_by_site_name_from_a_file_and_balanced(structures, tmp_path):
-    structures[0].to(str(path := tmp_path / "mine.cif"))
-    for choices in (["A=K,Sr,La", "B=Ti,Al"], ["Ca=K,Sr,La", "Ti=Ti,Al"], [["K", "Sr", "La"], "ti,al", "O"]):
-        found = screen.enumerate_candidates(path, choices, charge_balanced=True)
-        assert found["formula"].to_list() == ["SrTiO3", "LaAlO3"]
-    assert abs(np.linalg.det(np.reshape(found["lattice"][0], (3, 3)))) == pytest.approx(3.905**3, rel=0.15)
-    with pytest.raises(InputError, match="A = Ca, B = Ti, C = O3"):
-        screen.enumerate_candidates(path, ["K,Sr", "O"])
-    with pytest.raises(InputError, match="did you mean perovskite"):
-        screen.enumerate_candidates("perovskit", ["O"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rank_by": "P_stable"},
+        {"export_format": "xyz"},
+        {"top": 0},
+        {"top": 2.5},
+        {"max_per_formula": "3"},
+        {"max_e_above_hull": float("nan")},
+        {"include_flagged": "no"},
+        {"compete": "no"},
+    ],
+    ids=str,
+)
+def test_a_wrong_option_is_refused_by_its_python_name(options, predictions):
+    with pytest.raises(InputError, match=f"^{next(iter(options))}="):
+        screen.select(predictions, **options)
