@@ -21,7 +21,7 @@ from benchmarks.timing import command
 from featurize import parse_formulas, read_crystals
 from screen.evaluation.metrics import calibration_error
 from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
-from train.networks.network import Network
+from train.networks.functional import Network
 
 OURS = ("site-irnet-mp", "irnet-mp")
 
@@ -103,7 +103,10 @@ def main(folder: str) -> None:
     entries |= PUBLISHED
     top_k = round(share * len(truth))
     keys = parse_formulas(truth.join(runs[OURS[0]], on="material_id", maintain_order="left")["formula"]).keys()
-    seen = [read_crystals(data / "mp.parquet").compositions.keys(), *(train.load_model(name).seen for name in OURS)]
+    seen = [
+        read_crystals(data / "mp.parquet").compositions.keys(),
+        *(train.load_model(name).fitted_compositions for name in OURS),
+    ]
     step = truth["material_id"].str.split("-").list.get(1).cast(int)
     subsets = {f"step {n}": truth.filter(step == n) for n in range(1, 6)}
     subsets["new compositions"] = truth.filter(~np.isin(keys, np.concatenate(seen)))

@@ -19,8 +19,7 @@ from train import load_model
 from train.data.dataset import Cleaning, build_dataset
 from train.data.splits import fold_numbers
 from train.data.targets import with_target
-from train.finetuning import tune
-from train.fitting import recipes
+from train.fitting.tuning import Tuning
 
 #: Each is the default with one thing changed.
 VARIANTS = {
@@ -40,15 +39,15 @@ def validation_errors(name: str, data: Path) -> list[float | None]:
     model, source = load_model(name), Source(measured(data), Layout(keep=(TARGET,)))
     with tempfile.TemporaryDirectory() as folder:
         chunks = [(name, (with_target(chunk, TARGET) for chunk in source.chunks()))]
-        dataset = build_dataset(chunks, model.architecture.reads, Path(folder), Cleaning(), 1)
+        dataset = build_dataset(chunks, model.architecture, Path(folder), Cleaning(), 1)
         fold, errors = fold_numbers(dataset, "composition", 0, FOLDS), []
         for label, vary in VARIANTS.items():
-            recipe = vary(recipes.finetuning(model.architecture), len(model.architecture.widths))
+            recipe = vary(model.architecture.finetuning(), len(model.architecture.widths))
             if recipe.learn_norm and model.architecture.reads == "sites":  # It has no batch norm.
                 errors.append(None)
                 continue
             # Another seed for each fold gives it other validation rows.
-            runs = (tune(model, replace(recipe, seed=k), dataset, "composition", fold == k) for k in range(FOLDS))
+            runs = (Tuning(model, replace(recipe, seed=k), dataset).fit(fold == k) for k in range(FOLDS))
             errors.append(float(np.abs(np.concatenate([run.validation_errors for run in runs])).mean()))
             print(f"{name}, {label}: {errors[-1]:.4f}", file=sys.stderr)
     return errors

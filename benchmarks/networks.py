@@ -16,8 +16,7 @@ from featurize.runtime.workers import parallel_map
 from train import Predictor, load_model
 from train.data.dataset import Cleaning, build_dataset
 from train.data.splits import split_rows
-from train.fitting import recipes
-from train.fitting.job import Job
+from train.fitting.training_run import TrainingRun
 from train.storage.folder import shipped_models
 
 SECTION = "networks"
@@ -64,12 +63,9 @@ def training_rates(sample: pl.DataFrame, scratch: Path) -> Iterator[Rate]:
     source = Source(sample.with_columns(e_form=-1.0), Layout(keep=("e_form",)))
     for name in ("irnet-mp", "site-irnet-mp"):
         model = load_model(name)
-        data = build_dataset(
-            [(name, source.chunks())], model.architecture.reads, scratch / name, Cleaning(), usable_cores()
-        )
-        recipe = recipes.pretraining(model.architecture).changed(epochs=1)
-        job = Job(model.architecture, recipe, data, split_rows(data, "random", 0, 0.05, 0.0))
-        weights = {key: model.weights[key] for key in job.network.shapes}
-        seconds = timed(lambda job=job, weights=weights: job.run(weights, None), 1)
+        data = build_dataset([(name, source.chunks())], model.architecture, scratch / name, Cleaning(), usable_cores())
+        recipe = model.architecture.pretraining().changed(epochs=1)
+        run = TrainingRun(recipe, data, split_rows(data, "random", 0, 0.05, 0.0))
+        seconds = timed(lambda run=run, model=model: run.fit(model.weights), 1)
         peer = ("matrix product", matrix_flops("float32") / (3 * irnet_flops())) if name == "irnet-mp" else ()
-        yield Rate(SECTION, f"a training epoch of {model.architecture.kind}", len(job.split.train), seconds, *peer)
+        yield Rate(SECTION, f"a training epoch of {model.architecture.kind}", len(run.split.train), seconds, *peer)

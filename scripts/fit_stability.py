@@ -23,21 +23,18 @@ from train import load_model
 from train.data.dataset import TARGET, Cleaning, build_dataset
 from train.data.exclusions import excluded_keys
 from train.data.splits import split_rows
-from train.fitting import recipes
-from train.fitting.job import Job
+from train.fitting.training_run import TrainingRun
 from train.prediction.spread import predict_spread
 
 
 def main(data: str, scratch: str) -> None:
     model, source = load_model("site-irnet-mp"), Source(Path(data, "mp.parquet"), Layout(keep=(TARGET,)))
     cleaning = Cleaning(excluded=excluded_keys([Path(data, "expt_kim2017.csv")], [source], 2))
-    rows = build_dataset([(source.name, source.chunks(2))], "sites", Path(scratch), cleaning, 2)
+    rows = build_dataset([(source.name, source.chunks(2))], model.architecture, Path(scratch), cleaning, 2)
     split = split_rows(rows, "composition", 0, 0.025, 0.03)  # as scripts/rebuild_models.sh
     held_out = rows.compositions.take(split.validation)
-    assert not np.isin(held_out.keys(), model.seen).any()
-    output, errors = Job(model.architecture, recipes.pretraining(model.architecture), rows, split).validate(
-        model.weights
-    )
+    assert not np.isin(held_out.keys(), model.fitted_compositions).any()
+    output, errors = TrainingRun(model.architecture.pretraining(), rows, split).validate(model.weights)
 
     known = load_hull(Path(data, "mp_hull_2022.csv"))
     gone = np.isin(known.phases.system_keys(), held_out.system_keys()[held_out.n_elements > 2])

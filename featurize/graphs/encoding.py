@@ -1,84 +1,124 @@
-"""A chunk's rows as the inputs of one kind of network."""
+"""A chunk's rows as the inputs of one kind of network.
 
-from typing import Literal, NamedTuple
+Stored models depend on every number of their encoding, so a released encoding never changes.
+A better one is registered beside it in `ENCODINGS`, under a new name and the next version.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from featurize.crystals.arrays import Floats, Ints
+from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.batch import Crystals
 from featurize.crystals.chunk import Chunk
+from featurize.crystals.compositions import Compositions
 from featurize.errors import InputError
 from featurize.graphs.site_environment import FINGERPRINT_WIDTH, describe_sites
-from featurize.graphs.site_graph import SiteGraphs, site_graphs
+from featurize.graphs.site_graph import EDGE_WIDTH, NODE_WIDTH, SiteGraphs, site_graphs
+from featurize.graphs.vacuum import has_vacuum
 from featurize.io.tables.columns import listed
-from featurize.voronoi import Tessellation, tessellate
+from featurize.options import option
+from featurize.voronoi import tessellate
 from featurize.ward.composition_features import LABELS as COMPOSITION_LABELS
 from featurize.ward.composition_features import composition_features
-from featurize.ward.features import ward_features
+from featurize.ward.features import FEATURE_LABELS, ward_features
 
-#: What a network reads: the 271 features, the 145 of them that need no structure, or site graphs.
+#: An encoding's name: the 271 features, the 145 of them that need no structure, or site graphs.
 Reads = Literal["ward", "composition", "sites"]
+#: What a network is given: a row of features for each crystal, or a graph.
+Inputs = Floats | SiteGraphs
 #: Sites tessellated at a time: their faces stay in the processor's cache until they are used.
 PIECE = 4096
 
 
-class Encoded(NamedTuple):
-    """A network's inputs for each row, and what the tessellation found on the way (or else NaN)."""
+@dataclass(frozen=True)
+class Encoding:
+    """One way to turn crystals into a network's inputs."""
 
-    inputs: Floats | SiteGraphs
+    version: int
+    width: int  #: of a row of features, or of a node
+    edge_width: int = 0
+    #: takes crystals, their tessellation and, if `needs_environments`, their sites' environments
+    from_cells: Callable[..., Inputs] | None = None
+    needs_environments: bool = False
+    from_compositions: Callable[[Compositions], Floats] | None = None
+    feature_columns: slice | None = None  #: its columns among the 271, if a feature file holds it
+    concat: Callable[[Sequence[Any]], Inputs] = np.concatenate
+
+
+ENCODINGS: dict[Reads, Encoding] = {
+    "ward": Encoding(
+        version=1,
+        width=len(FEATURE_LABELS),
+        from_cells=lambda crystals, faces, _: ward_features(crystals, faces),
+        feature_columns=slice(None),
+    ),
+    "composition": Encoding(
+        version=1,
+        width=len(COMPOSITION_LABELS),
+        from_compositions=composition_features,
+        feature_columns=slice(-len(COMPOSITION_LABELS), None),
+    ),
+    "sites": Encoding(
+        version=1,
+        width=NODE_WIDTH,
+        edge_width=EDGE_WIDTH,
+        from_cells=site_graphs,
+        needs_environments=True,
+        concat=SiteGraphs.concat,
+    ),
+}
+
+
+class Encoded(NamedTuple):
+    """A network's inputs for each row, and what the tessellation found on the way."""
+
+    inputs: Inputs
     status: Ints
-    gaps: Floats  #: (rows, 2): the shortest and longest distance across a face, Å
-    fingerprint: Floats  #: see `Environments`
+    vacuum: Bools  #: see `has_vacuum`
+    fingerprint: Floats  #: see `Environments`; NaN where nothing was tessellated
 
 
 def encode(chunk: Chunk, reads: Reads, fingerprints: bool = False) -> Encoded:
     """Featurize a chunk for one kind of network. Site graphs bring fingerprints unasked."""
-    unknown = np.full((len(chunk), 2), np.nan), _no_fingerprints(len(chunk))
-    if chunk.crystals is not None and reads != "composition":
+    encoding = ENCODINGS[reads]
+    if chunk.crystals is not None and encoding.from_cells:
         return encode_crystals(chunk.crystals, reads, fingerprints)
-    if chunk.features is not None and reads != "sites":
-        first = 0 if reads == "ward" else -len(COMPOSITION_LABELS)
-        return Encoded(chunk.features[:, first:], chunk.status, *unknown)
-    if reads == "composition":
-        return Encoded(composition_features(chunk.compositions), chunk.status, *unknown)
+    if chunk.features is not None and encoding.feature_columns:
+        return _without_cells(chunk.features[:, encoding.feature_columns], chunk.status)
+    if encoding.from_compositions:
+        return _without_cells(encoding.from_compositions(chunk.compositions), chunk.status)
     if chunk.features is not None:
         raise InputError(f"{chunk.origin}: this model reads structures; features suit IRNet (irnet-mp)")
     raise InputError(
         f"{chunk.origin}: found formulas but no structures among {listed(chunk.header)}. Name the column with "
-        "--structure-column, or use a model of composition alone (--arch irnet17-composition)."
+        f"{option('structure_column')}, or use a model of composition alone ({option('arch', 'irnet17-composition')})."
     )
 
 
 def encode_crystals(crystals: Crystals, reads: Reads, fingerprints: bool = False) -> Encoded:
-    """Tessellate piece by piece, and make the 271 features or the site graphs of each."""
-    parts = []
-    for piece in crystals.pieces(PIECE):
-        faces = tessellate(piece)
-        environments = describe_sites(piece, faces) if fingerprints or reads == "sites" else None
-        inputs = (
-            site_graphs(piece, faces, environments)
-            if environments and reads == "sites"
-            else ward_features(piece, faces)
-        )
-        parts.append(
-            (
-                inputs,
-                faces.status,
-                _gaps(piece, faces),
-                environments.fingerprint if environments else _no_fingerprints(len(piece)),
-            )
-        )
-    first, *rest = zip(*parts, strict=True)
-    return Encoded(SiteGraphs.concat(first) if reads == "sites" else np.concatenate(first), *map(np.concatenate, rest))
+    """Featurize crystals, tessellating them piece by piece if the encoding needs their cells."""
+    encoding = ENCODINGS[reads]
+    if encoding.from_compositions:
+        return _without_cells(encoding.from_compositions(crystals.compositions), crystals.status)
+    pieces = [_encode_piece(piece, encoding, fingerprints) for piece in crystals.pieces(PIECE)]
+    inputs, *findings = zip(*pieces, strict=True)
+    return Encoded(encoding.concat(inputs), *map(np.concatenate, findings))
+
+
+def _encode_piece(piece: Crystals, encoding: Encoding, fingerprints: bool) -> Encoded:
+    assert encoding.from_cells is not None
+    faces = tessellate(piece)
+    environments = describe_sites(piece, faces) if fingerprints or encoding.needs_environments else None
+    fingerprint = environments.fingerprint if environments else _no_fingerprints(len(piece))
+    return Encoded(encoding.from_cells(piece, faces, environments), faces.status, has_vacuum(piece, faces), fingerprint)
+
+
+def _without_cells(features: Floats, status: Ints) -> Encoded:
+    return Encoded(features, status, np.zeros(len(status), bool), _no_fingerprints(len(status)))
 
 
 def _no_fingerprints(n_rows: int) -> Floats:
     return np.full((n_rows, FINGERPRINT_WIDTH), np.nan, np.float32)
-
-
-def _gaps(crystals: Crystals, faces: Tessellation) -> Floats:
-    gaps, good = np.full((len(crystals), 2), np.nan), faces.status == 0
-    starts = faces.offsets[crystals.offsets[:-1][good]]
-    gaps[good, 0] = np.minimum.reduceat(faces.length, starts)
-    gaps[good, 1] = np.maximum.reduceat(faces.length, starts)
-    return gaps

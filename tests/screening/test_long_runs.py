@@ -84,7 +84,7 @@ def test_a_parser_process_that_dies_gives_a_message_and_is_replaced():
 
 
 def test_an_accelerator_gets_large_batches_and_a_word_in_the_summary(plain, tmp_path, monkeypatch, caplog):
-    for module in ("devices", "runner"):
+    for module in ("devices", "forward_pass"):
         monkeypatch.setattr(f"train.prediction.{module}.accelerator", lambda: "1 × stand-in")
     with caplog.at_level("INFO", "screen"):
         assert_same(screen.run(tmp_path.parent / "many.parquet", tmp_path / "out.parquet", workers=2).collect(), plain)

@@ -5,9 +5,11 @@ import pytest
 import screen
 import train
 from featurize import InputError, parse_formulas
+from featurize.io.tables.units import KJ_PER_EV
 from train.data.dataset import TARGET
 from train.data.measurements import Measurements
-from train.data.units import KJ_PER_EV, likely_mistake
+from train.data.plausibility import likely_mistake
+from train.options import FinetuneOptions
 
 
 @pytest.fixture(scope="module")
@@ -15,8 +17,9 @@ def alloys(labelled):
     return labelled.filter(pl.col("material_id").str.starts_with("heusler"), pl.col("e_form") < -0.15)
 
 
-def read(table, structures, unit="eV/atom"):
-    measurements = Measurements(table, train.Predictor("site-irnet-mp"), "H", unit, structures, None, None, 1)
+def read(table, structures, unit=None):
+    options = FinetuneOptions(table, "", base="site-irnet-mp", target="H", unit=unit, structures=structures, workers=1)
+    measurements = Measurements(options, train.Predictor(options.base))
     return pl.concat(chunk.columns.select("material_id", TARGET) for chunk in measurements.chunks()), measurements.notes
 
 
@@ -81,9 +84,9 @@ def test_units_and_spreadsheets(alloys, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "unit", "cause"),
     [
-        (lambda e: e * KJ_PER_EV, "eV/atom", "--unit kJ/mol-atom"),
-        (lambda e: e * KJ_PER_EV * 4, "kJ/mol-atom", "--unit kJ/mol$"),
-        (lambda e: e, "kJ/mol-atom", "--unit eV/atom"),
+        (lambda e: e * KJ_PER_EV, "eV/atom", "unit='kJ/mol-atom'"),
+        (lambda e: e * KJ_PER_EV * 4, "kJ/mol-atom", "unit='kJ/mol'"),
+        (lambda e: e, "kJ/mol-atom", "unit='eV/atom'"),
         (lambda e: e * 4, "eV/atom", "per formula"),
         (lambda e: -e, "eV/atom", "opposite sign"),
         (lambda e: e - 3.9, "eV/atom", "total energies"),
@@ -97,4 +100,4 @@ def test_implausible_values_are_refused_with_the_cause(spoil, unit, cause, alloy
 
 def test_a_base_model_that_is_far_off_does_not_discredit_plausible_values():
     values = np.linspace(-0.9, -0.1, 20)
-    assert likely_mistake(values, "eV/atom", np.full(20, 4), expected=values + 2) is None
+    assert likely_mistake(values, values, np.full(20, 4), expected=values + 2) is None

@@ -107,7 +107,9 @@ def test_discovery_on_wbm(model, f1, mae, data):
 def test_no_measured_composition_was_seen(model, data):
     table, mp = pl.read_csv(data / "expt_kim2017.csv"), pl.read_parquet(data / "mp.parquet")
     named = read_crystals(mp.join(table, left_on="material_id", right_on="mpid")).compositions
-    assert not np.isin(np.r_[named.keys(), parse_formulas(table["formula"]).keys()], load_model(model).seen).any()
+    assert not np.isin(
+        np.r_[named.keys(), parse_formulas(table["formula"]).keys()], load_model(model).fitted_compositions
+    ).any()
 
 
 def edit_manifest(folder, **changes):
@@ -120,7 +122,7 @@ def edit_manifest(folder, **changes):
         (lambda f: (f / "model.json").unlink(), "has no model.json"),
         (lambda f: (f / "model.json").write_text('{"layers": []}'), "another program's"),
         (lambda f: (f / "model.json").write_text('{"form'), "damaged model folder: model.json"),
-        (lambda f: edit_manifest(f, format_version=2), "newer than this release"),
+        (lambda f: edit_manifest(f, format_version=3), "newer than this release"),
         (lambda f: edit_manifest(f, elements={"Q": 1}), "damaged model folder: model.json"),
         (lambda f: (f / "weights.npz").write_bytes((f / "weights.npz").read_bytes()[:9999]), "weights.npz"),
         (lambda f: shutil.copy(SHIPPED / "expt" / "weights.npz", f), "does not match"),

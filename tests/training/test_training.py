@@ -35,9 +35,9 @@ def test_pretraining_cleans_excludes_learns_and_records(labelled, tmp_path):
         "outside -20 to 5 eV/atom": 1,
         "with an excluded composition": 2,
     }
-    assert not np.isin(parse_formulas(labelled["formula"][2:4]).keys(), model.seen).any()
+    assert not np.isin(parse_formulas(labelled["formula"][2:4]).keys(), model.fitted_compositions).any()
     found = screen.run(labelled, model=tmp_path, hull="none")
-    unseen = ~np.isin(parse_formulas(labelled["formula"]).keys(), model.seen)
+    unseen = ~np.isin(parse_formulas(labelled["formula"]).keys(), model.fitted_compositions)
     assert (found["e_form_pred"] - labelled["e_form"]).abs().filter(unseen).mean() < 0.25 * labelled["e_form"].std()
     assert model.energy_scale == "mine"
     assert {path.name for path in tmp_path.iterdir()} == {
@@ -49,7 +49,7 @@ def test_pretraining_cleans_excludes_learns_and_records(labelled, tmp_path):
         "learning_curve.html",
         "steps.csv",
     }
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         train.pretrain(dirty, tmp_path, **options)
     features = featurize(dirty, keep=["e_form"])
     assert train.pretrain(features, tmp_path, exclude=excluded, overwrite=True, **options).digest == model.digest
@@ -59,7 +59,10 @@ def test_polymorphs_stay_on_one_side_of_a_split(labelled, tmp_path):
     doubled = pl.concat([labelled, labelled]).select("formula", "e_form")
     options = {"arch": "irnet17-composition", "widths": "16", "shortcuts": False, "epochs": 1}
     model = train.pretrain(doubled, tmp_path / "a", **options)
-    assert np.isin(parse_formulas(doubled["formula"]).keys(), model.seen).sum() == model.card["split"]["train"]
+    assert (
+        np.isin(parse_formulas(doubled["formula"]).keys(), model.fitted_compositions).sum()
+        == model.card["split"]["train"]
+    )
     scores = train.pretrain(doubled, tmp_path / "b", split="random", **options).card["scores"]
     assert scores["test_new_compositions"]["rows"] < scores["test"]["rows"]
     found = screen.run(pl.DataFrame({"formula": ["KZnF3", "UO2", "?"]}), model=model, hull="none")
@@ -89,7 +92,7 @@ def test_an_empty_table_is_called_empty(labelled, tmp_path):
 
 
 def test_divergence_is_an_error(labelled, tmp_path):
-    with pytest.raises(InputError, match=r"diverged.*--learning-rate"):
+    with pytest.raises(InputError, match=r"diverged.*learning_rate="):
         train.pretrain(labelled, tmp_path, widths="16", epochs=20, learning_rate=1e6)
     assert not (tmp_path / "model.json").exists()
 
@@ -122,7 +125,7 @@ def test_two_hosts_follow_the_same_curve(pretrain, tmp_path):
 def test_a_killed_run_resumes_to_the_same_weights(pretrain, tmp_path):
     words = "site-irnet", "--epochs", 30, "-o"
     process = pretrain(*words, "killed", background=True)
-    wait_for(lambda: any(p.name.isdigit() for p in tmp_path.glob("killed/.training/checkpoints/*")), process)
+    wait_for(lambda: any(p.name.isdigit() for p in tmp_path.glob("killed/.training/checkpoints*/*")), process)
     process.kill()
     process.wait()
     with pytest.raises(InputError, match="has not finished"):

@@ -11,11 +11,11 @@ from itertools import permutations
 import numpy as np
 
 from featurize.crystals.arrays import Bools, Floats, Ints, row_of_each
-from featurize.crystals.batch import Crystals
 from featurize.crystals.elements import CHEMISTRY
-from featurize.graphs.encoding import encode_crystals
+from featurize.graphs.encoding import Inputs, encode_crystals
 from featurize.graphs.site_graph import BOND_ORDER_AT, SiteGraphs, edge_shares
-from train.data.dataset import Dataset
+from train.data.dataset import CrystalStore, Dataset
+from train.prediction.correction import squared_distances
 
 N_DONORS = 12
 _MAX_ELEMENTS, _MAX_NODES, _MAX_POOL = 5, 32, 2000
@@ -31,15 +31,14 @@ class Donors:
     elements: Ints  #: (rows, N_DONORS, _MAX_ELEMENTS)
     own: Ints  #: (rows, _MAX_ELEMENTS)
 
-    def graphs(self, data: Dataset, rows: Ints, share: float, rng: np.random.Generator) -> SiteGraphs:
+    def graphs(self, data: Dataset, rows: Ints, share: float, rng: np.random.Generator) -> Inputs:
         """The rows' graphs, about `share` of them on a random donor's geometry."""
-        assert isinstance(data.store, Crystals)
-        borrow, choice = rng.random(len(rows)) < share, rng.integers(N_DONORS, size=len(rows))
+        assert isinstance(data.store, CrystalStore)
+        borrow = rng.random(len(rows)) < share
+        choice = rng.integers(N_DONORS, size=len(rows))
         old = np.where(borrow[:, None], self.elements[rows, choice], self.own[rows])
-        crystals = data.store.take(np.where(borrow, self.rows[rows, choice], rows))
-        graphs = encode_crystals(crystals.substitute(old, self.own[rows]), "sites").inputs
-        assert isinstance(graphs, SiteGraphs)
-        return graphs
+        crystals = data.store.crystals.take(np.where(borrow, self.rows[rows, choice], rows))
+        return encode_crystals(crystals.substitute(old, self.own[rows]), data.architecture.reads).inputs
 
     def exist(self) -> Bools:
         """Which rows have a donor."""
@@ -104,8 +103,8 @@ def _match(
     their_shape = _flat(cells[lender, order], contacts[lender[:, :, None], order[:, :, None], order[:, None]])
     for start in range(0, len(rows), 1024):
         part = slice(start, start + 1024)
-        apart = _squared_distances(_flat(cells[part], contacts[part]), their_shape) / n
-        unlike = _squared_distances(_flat(CHEMISTRY[donors.own[rows[part], :n]]), _flat(CHEMISTRY[their_elements]))
+        apart = squared_distances(_flat(cells[part], contacts[part]), their_shape) / n
+        unlike = squared_distances(_flat(CHEMISTRY[donors.own[rows[part], :n]]), _flat(CHEMISTRY[their_elements]))
         unlike[(apart > SAME_TYPE) | (unlike < 1e-6)] = np.inf  # Its own polymorphs have other energies.
         nearest = np.argsort(unlike, axis=1)[:, :N_DONORS]
         n_found = np.isfinite(np.take_along_axis(unlike, nearest, axis=1)).sum(axis=1)
@@ -117,7 +116,3 @@ def _match(
 
 def _flat(*arrays: Floats) -> Floats:
     return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
-
-
-def _squared_distances(a: Floats, b: Floats) -> Floats:
-    return np.asarray((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T)

@@ -6,23 +6,22 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Floats, Ints, offsets_of
+from featurize.crystals.arrays import Bools, Floats, Ints, offsets_of
 from featurize.crystals.batch import Crystals
 from featurize.crystals.chunk import Chunk
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.status import STATUS_NAMES
 from featurize.errors import InputError
-from featurize.graphs.encoding import Reads, encode, encode_crystals
-from featurize.graphs.site_graph import SiteGraphs
+from featurize.graphs.encoding import Inputs, Reads, encode, encode_crystals
 from featurize.io.tables.columns import truths
 from featurize.runtime.workers import parallel_map
-from train.networks.batching import Inputs
+from train.networks.architectures import Architecture
 
 #: The column of a chunk that holds the energy in eV/atom.
 TARGET = "e_form"
@@ -39,20 +38,77 @@ class Cleaning:
 
 
 @dataclass(frozen=True)
-class Dataset:
-    """`table` has a row for each of `store`: `material_id`, `e_form`, `is_lower_bound`,
-    `source`, `key`, `system`,
-    `n_elements`, `n_nodes`, `n_edges` and `log_volume`."""
+class FeatureStore:
+    """Rows kept as the network reads them."""
 
+    features: Floats
+
+    @staticmethod
+    def to_keep(chunk: Chunk, inputs: Any, rows: Ints) -> dict[str, Floats]:
+        """The arrays that hold these rows of an encoded chunk."""
+        return {"features": inputs[rows]}
+
+    @classmethod
+    def from_kept(cls, arrays: dict[str, Floats]) -> Self:
+        """From those arrays of all chunks."""
+        return cls(arrays["features"])
+
+    def inputs(self, rows: Ints, reads: Reads) -> Inputs:
+        """What the network reads for these rows."""
+        return np.asarray(self.features[rows])
+
+    def content(self) -> tuple[Floats, ...]:
+        """The arrays that tell one data set from another."""
+        return (self.features,)
+
+
+@dataclass(frozen=True)
+class CrystalStore:
+    """Rows kept as crystals, and encoded whenever they are drawn. The methods are those of `FeatureStore`."""
+
+    crystals: Crystals
+
+    @staticmethod
+    def to_keep(chunk: Chunk, inputs: Any, rows: Ints) -> dict[str, Floats]:
+        assert chunk.crystals is not None
+        kept = chunk.crystals.take(rows)
+        return {name: getattr(kept, name) for name in ("lattice", "species", "frac_coords", "n_sites")}
+
+    @classmethod
+    def from_kept(cls, arrays: dict[str, Floats]) -> Self:
+        offsets = offsets_of(arrays["n_sites"])
+        status = np.zeros(len(offsets) - 1, np.uint8)
+        return cls(Crystals(arrays["lattice"], arrays["species"], arrays["frac_coords"], offsets, status))
+
+    def inputs(self, rows: Ints, reads: Reads) -> Inputs:
+        return encode_crystals(self.crystals.take(rows), reads).inputs
+
+    def content(self) -> tuple[Floats, ...]:
+        return self.crystals.lattice, self.crystals.species, self.crystals.frac_coords
+
+
+def _store_for(architecture: Architecture) -> type[FeatureStore] | type[CrystalStore]:
+    return FeatureStore if architecture.batching.stores_inputs else CrystalStore
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows ready for one architecture.
+
+    `table` has a row for each of `store`: `material_id`, `e_form`, `is_lower_bound`, `source`, `key`,
+    `system`, `n_elements`, `n_nodes`, `n_edges` and `log_volume`.
+    """
+
+    architecture: Architecture
     table: pl.DataFrame
     compositions: Compositions
-    store: Floats | Crystals
+    store: FeatureStore | CrystalStore
     dropped: list[dict[str, int]]  #: for each source, how many rows were dropped for each reason
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def column(self, name: str) -> Any:
+    def column(self, name: str) -> Floats:
         """A column as a NumPy array."""
         return self.table[name].to_numpy()
 
@@ -63,9 +119,7 @@ class Dataset:
 
     def inputs(self, rows: Ints) -> Inputs:
         """What the network reads for these rows."""
-        if isinstance(self.store, Crystals):
-            return encode_crystals(self.store.take(rows), "sites").inputs
-        return np.asarray(self.store[rows])
+        return self.store.inputs(rows, self.architecture.reads)
 
     def pieces(self, rows: Ints) -> Iterator[Inputs]:
         """The same, a few thousand rows at a time."""
@@ -81,7 +135,11 @@ class _Cleaned:
 
 
 def build_dataset(
-    sources: Sequence[tuple[str, Iterable[Chunk]]], reads: Reads, folder: Path, cleaning: Cleaning, workers: int
+    sources: Sequence[tuple[str, Iterable[Chunk]]],
+    architecture: Architecture,
+    folder: Path,
+    cleaning: Cleaning,
+    workers: int,
 ) -> Dataset:
     """Clean and store chunks that carry `TARGET`, each source with its name."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -90,7 +148,7 @@ def build_dataset(
     with ExitStack() as stack:
         files = {}
         for index, (_, chunks) in enumerate(sources):
-            for part in parallel_map(partial(_clean, reads, cleaning), chunks, workers):
+            for part in parallel_map(partial(_clean, architecture, cleaning), chunks, workers):
                 tables.append(part.table.with_columns(source=pl.lit(index, pl.Int32)))
                 compositions.append(part.compositions)
                 dropped[index] += part.dropped
@@ -105,13 +163,8 @@ def build_dataset(
             cause = f" ({describe_dropped(reasons)})" if reasons else "; it is empty"
             raise InputError(f"{sources[index][0]}: no usable row{cause}")
     maps = {name: np.memmap(folder / name, kind, "r+").reshape(-1, *shape) for name, (kind, shape) in layouts.items()}
-    store: Floats | Crystals
-    if reads == "sites":
-        offsets = offsets_of(maps.pop("n_sites"))
-        store = Crystals(**maps, offsets=offsets, status=np.zeros(len(table), np.uint8))
-    else:
-        store = maps["features"]
-    return Dataset(table.rechunk(), Compositions.concat(compositions), store, [dict(d) for d in dropped])
+    store = _store_for(architecture).from_kept(dict(maps))
+    return Dataset(architecture, table.rechunk(), Compositions.concat(compositions), store, list(map(dict, dropped)))
 
 
 def describe_dropped(reasons: dict[str, int]) -> str:
@@ -120,20 +173,24 @@ def describe_dropped(reasons: dict[str, int]) -> str:
     return f"dropped {sum(reasons.values()):,}: {listed}" if reasons else "dropped none"
 
 
-def _clean(reads: Reads, cleaning: Cleaning, chunk: Chunk) -> _Cleaned:
-    inputs, status, *_ = encode(chunk, reads)
-    energy, keys = chunk.columns[TARGET].cast(pl.Float64).to_numpy(), chunk.compositions.keys()
+def _clean(architecture: Architecture, cleaning: Cleaning, chunk: Chunk) -> _Cleaned:
+    inputs, status, *_ = encode(chunk, architecture.reads)
+    energy = chunk.columns[TARGET].cast(pl.Float64).to_numpy()
+    keys = chunk.compositions.keys()
     low, high = cleaning.energy_range
     faults = {name: status == code for code, name in enumerate(STATUS_NAMES) if code} | {
         "with no energy": np.isnan(energy),
         f"outside {low:g} to {high:g} eV/atom": (energy < low) | (energy > high),
         "with an excluded composition": among(keys, cleaning.excluded),
     }
-    keep, dropped = np.ones(len(chunk), bool), Counter[str]()
+    keep = np.ones(len(chunk), bool)
+    dropped = Counter[str]()
     for reason, faulty in faults.items():
         dropped[reason] = int((keep & faulty).sum())
         keep &= ~faulty
-    rows, graphs = np.flatnonzero(keep), isinstance(inputs, SiteGraphs)
+    rows = np.flatnonzero(keep)
+    n_nodes, n_edges = architecture.batching.sizes(inputs)
+    volume = np.ones(len(chunk)) if chunk.crystals is None else chunk.crystals.volume_per_atom
     table = pl.DataFrame(
         {
             "material_id": chunk.columns["material_id"],
@@ -142,21 +199,15 @@ def _clean(reads: Reads, cleaning: Cleaning, chunk: Chunk) -> _Cleaned:
             "key": keys,
             "system": chunk.compositions.system_keys(),
             "n_elements": chunk.compositions.n_elements,
-            "n_nodes": np.diff(inputs.node_offsets) if graphs else np.ones(len(chunk), int),  # type: ignore[union-attr]
-            "n_edges": np.diff(inputs.edge_offsets) if graphs else np.zeros(len(chunk), int),  # type: ignore[union-attr]
+            "n_nodes": n_nodes,
+            "n_edges": n_edges,
         }
     )[rows]
-    if isinstance(inputs, SiteGraphs):
-        assert chunk.crystals is not None
-        kept = chunk.crystals.take(rows)
-        arrays = {name: getattr(kept, name) for name in ("lattice", "species", "frac_coords", "n_sites")}
-        log_volume = np.log(kept.volume_per_atom)
-    else:
-        arrays, log_volume = {"features": inputs[rows]}, np.zeros(len(rows))
-    table = table.with_columns(log_volume=log_volume.astype(np.float32))
+    table = table.with_columns(log_volume=np.log(volume[rows]).astype(np.float32))
+    arrays = _store_for(architecture).to_keep(chunk, inputs, rows)
     return _Cleaned(table, chunk.compositions.take(rows), arrays, +dropped)
 
 
-def among(keys: Ints, sorted_keys: Ints) -> Any:
+def among(keys: Ints, sorted_keys: Ints) -> Bools:
     """Which keys are among the sorted ones."""
     return np.searchsorted(sorted_keys, keys, "right") > np.searchsorted(sorted_keys, keys)

@@ -3,24 +3,33 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Bools, Floats
+from featurize.crystals.arrays import Bools
 from featurize.crystals.chunk import Chunk
-from featurize.crystals.formulas import parse_formulas, reduced_formulas
+from featurize.crystals.formulas import reduced_formulas
 from featurize.errors import InputError
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
-from featurize.io.tables.columns import DAMAGE, FORMULA_NAMES, row_name
-from featurize.io.tables.reading import Data
+from featurize.io.tables.columns import DAMAGE, row_name
+from featurize.options import option
+from featurize.runtime.resources import usable_cores
 from train.data.dataset import TARGET
 from train.data.joining import join_structures
-from train.data.targets import layout_with_target, with_target
-from train.data.units import PLAUSIBLE, likely_mistake, per_atom
+from train.data.plausibility import PLAUSIBLE, likely_mistake
+from train.data.targets import (
+    AS_TYPED,
+    UNIT,
+    atoms_as_typed,
+    layout_with_target,
+    typed_formulas,
+    unit_named,
+    with_target,
+)
+from train.options import FinetuneOptions
 from train.prediction.predictor import Predictor
 
 log = logging.getLogger(__name__)
@@ -30,29 +39,24 @@ _LISTED = 5
 NOTES_FILE = "measurements.txt"
 
 
-@dataclass
 class Measurements:
     """`notes` gathers, by kind, each row that was left out or needed a choice."""
 
-    data: Data
-    base: Predictor
-    target: str | None
-    unit: str
-    structures: Data
-    id_column: str | None
-    structure_column: str | None
-    workers: int
-    notes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def __post_init__(self) -> None:
-        own_structures = self.structure_column if self.structures is None else None
-        layout = Layout(self.id_column, own_structures, look_for=(*FORMULA_NAMES, DAMAGE), references=True)
-        self.source = Source(self.data, layout_with_target(layout, self.target))
+    def __init__(self, options: FinetuneOptions, base: Predictor):
+        if options.unit is not None:
+            unit_named(options.unit)
+        own_structures = options.structure_column if options.structures is None else None
+        layout = Layout(options.id_column, own_structures, look_for=(DAMAGE,), references=True)
+        self.source = Source(options.data, layout_with_target(layout, options.target))
+        self.workers = options.workers or usable_cores()
+        self.notes: dict[str, list[str]] = defaultdict(list)
+        self._options = options
+        self._base = base
 
     def chunks(self) -> Iterator[Chunk]:
         """The rows that have a value, in eV/atom. The first few thousand are checked before any is given."""
         chunks = filter(len, map(self._with_values, self.source.chunks(self.workers)))
-        if self.structures is not None:
+        if self._options.structures is not None:
             chunks = filter(len, self._joined(list(chunks)))
         head: list[Chunk] = []
         for chunk in chunks:
@@ -60,9 +64,7 @@ class Measurements:
             if sum(map(len, head)) >= _JUDGED_ROWS:
                 break
         self._judge(head)
-        for chunk in chain(head, chunks):
-            energies = per_atom(chunk.columns[TARGET].to_numpy(), self.unit, self._atoms_as_typed(chunk))
-            yield replace(chunk, columns=chunk.columns.with_columns(pl.Series(TARGET, energies)))
+        yield from chain(head, chunks)
 
     def report(self) -> None:
         """Say how many rows of each kind there were, with the first few."""
@@ -72,7 +74,7 @@ class Measurements:
 
     def _note(self, kind: str, chunk: Chunk, marked: Bools, details: pl.Series | None = None) -> None:
         labels = chunk.columns.select(
-            pl.concat_str(_typed_formulas(chunk), "material_id", separator=" ", ignore_nulls=True)
+            pl.concat_str(typed_formulas(chunk), "material_id", separator=" ", ignore_nulls=True)
         )
         for row in map(int, np.flatnonzero(marked)):
             detail = "" if details is None else f" → {details[row]}"
@@ -83,14 +85,16 @@ class Measurements:
             raise InputError(
                 f"{chunk.origin}, {row_name(chunk.columns, damaged[0])}: {chunk.columns[DAMAGE][damaged[0]]}"
             )
+        has_input = chunk.crystals is not None or chunk.features is not None
         if (
-            self.structures is None
-            and chunk.crystals is None
-            and chunk.features is None
-            and self.base.model.architecture.reads != "composition"
+            self._options.structures is None
+            and not has_input
+            and not self._base.model.architecture.encoding.from_compositions
         ):
-            raise InputError(f"{chunk.origin}: has no structures; give --structures FILE to join them by id or formula")
-        chunk = with_target(chunk, self.target, thousands=self.unit == "kJ/mol")
+            raise InputError(
+                f"{chunk.origin}: has no structures; give {option('structures')} to join them by id or formula"
+            )
+        chunk = with_target(chunk, self._options.target, self._options.unit)
         blank = chunk.columns[TARGET].is_null().to_numpy()
         self._note("blank, left out", chunk, blank)
         return chunk.take(np.flatnonzero(~blank))
@@ -100,11 +104,16 @@ class Measurements:
             return
         ids = pl.concat(chunk.columns["material_id"] for chunk in chunks)
         keys = np.concatenate([chunk.compositions.keys() for chunk in chunks])
-        joined, start = (join_structures(ids, keys, self.structures, self.structure_column, self.base, self.workers), 0)
+        structures = self._options.structures
+        joined = join_structures(ids, keys, structures, self._options.structure_column, self._base, self.workers)
+        start = 0
         for chunk in chunks:
-            rows, start = slice(start, start + len(chunk)), start + len(chunk)
-            place, chosen = joined.place[rows], joined.structure_id[rows]
-            crystals, matched = joined.crystals.take(place.clip(0)), place >= 0
+            rows = slice(start, start + len(chunk))
+            start = rows.stop
+            place = joined.place[rows]
+            chosen = joined.structure_id[rows]
+            crystals = joined.crystals.take(place.clip(0))
+            matched = place >= 0
             self._note("unmatched, left out", chunk, ~matched)
             polymorphs = chosen + " (1 of " + pl.Series(joined.n_polymorphs[rows]).cast(pl.String) + ")"
             self._note(
@@ -124,38 +133,25 @@ class Measurements:
                 np.flatnonzero(matched)
             )
 
-    def _atoms_as_typed(self, chunk: Chunk) -> Floats:
-        n_atoms = parse_formulas(_typed_formulas(chunk)).n_atoms
-        if self.unit == "kJ/mol" and not n_atoms.all():
-            raise InputError(
-                f"{chunk.origin}, {row_name(chunk.columns, int(n_atoms.argmin()))}: "
-                "kJ/mol needs a readable formula to divide by"
-            )
-        return np.where(n_atoms > 0, n_atoms, np.maximum(chunk.compositions.n_atoms, 1))
-
     def _judge(self, head: list[Chunk]) -> None:
         if not head:
             return
-        values = np.concatenate([chunk.columns[TARGET].to_numpy() for chunk in head])
-        n_atoms = np.concatenate(list(map(self._atoms_as_typed, head)))
-        expected = np.concatenate([self.base.predict(chunk).e_form for chunk in head])
+        rows = pl.concat((chunk.columns for chunk in head), how="diagonal_relaxed")
+        values = rows[AS_TYPED].to_numpy()
+        energies = rows[TARGET].to_numpy()
+        n_atoms = np.concatenate(list(map(atoms_as_typed, head)))
+        in_cells = np.concatenate([chunk.compositions.n_atoms for chunk in head])
+        n_atoms = np.where(n_atoms > 0, n_atoms, np.maximum(in_cells, 1))
+        expected = np.concatenate([self._base.predict(chunk).e_form for chunk in head])
         known = np.isfinite(expected) & np.isfinite(values)
-        if known.any() and (cause := likely_mistake(values[known], self.unit, n_atoms[known], expected[known])):
+        if known.any() and (cause := likely_mistake(values[known], energies[known], n_atoms[known], expected[known])):
             raise InputError(
-                f"{self.source.name}: the values are implausible as formation energies in {self.unit}: {cause}"
+                f"{self.source.name}: the values are implausible as formation energies in {rows[UNIT][0]}: {cause}"
             )
-        energies = per_atom(values, self.unit, n_atoms)
-        if len(values) < _JUDGED_ROWS and len(
-            wild := np.flatnonzero((energies < PLAUSIBLE[0]) | (energies > PLAUSIBLE[1]))
-        ):
-            rows = pl.concat((chunk.columns for chunk in head), how="diagonal_relaxed")
+        wild = np.flatnonzero((energies < PLAUSIBLE[0]) | (energies > PLAUSIBLE[1]))
+        if len(values) < _JUDGED_ROWS and len(wild):
+            row = int(wild[0])
             raise InputError(
-                f"{self.source.name}, {row_name(rows, wild[0])}: {values[wild[0]]:g} {self.unit} is implausible as a "
+                f"{self.source.name}, {row_name(rows, row)}: {values[row]:g} {rows[UNIT][row]} is implausible as a "
                 "formation energy; is it a typing error, a total energy, or in another unit than the other rows?"
             )
-
-
-def _typed_formulas(chunk: Chunk) -> pl.Series:
-    name = next((name for name in FORMULA_NAMES if name in chunk.columns), None)
-    usable = name is not None and not chunk.columns[name].dtype.is_nested()
-    return chunk.columns[name].cast(pl.String) if name and usable else pl.Series([None] * len(chunk), dtype=pl.String)

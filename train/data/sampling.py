@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from featurize.crystals.arrays import Bools, Floats, Ints
-from featurize.crystals.batch import Crystals
 from train.data.borrowing import Donors
 from train.data.dataset import BOUND, TARGET, Dataset
-from train.fitting.recipes import Recipe
-from train.networks.batching import Batch, Inputs, Shape, cut, needed, pack, share_out
+from train.networks.batching import Batch, Shape
+from train.networks.recipes import Recipe
 
 _BATCHES_PER_BLOCK = 24
 #: A crystal with more nodes than this is drawn less often, so that the few large cells do not take
@@ -53,12 +52,9 @@ class Sampler:
     @cached_property
     def _room(self) -> Shape:
         """A whole batch. It does not depend on the number of devices, so neither does the result."""
-        size, nodes = self.recipe.batch_size, self._mean("n_nodes")
-        if not isinstance(self.data.store, Crystals):
-            size = min(size, int(self._rates.sum()))
-            return Shape(size // 8 * 8 or max(size, 1))
-        rows, edges = 1.2 * size / nodes, 1.05 * size * self._mean("n_edges") / nodes
-        return Shape(int(rows / 8 + 1) * 8, size, int(edges / 64 + 1) * 64)
+        batching = self.data.architecture.batching
+        n_rows = int(self._rates.sum())
+        return batching.training_room(self.recipe.batch_size, n_rows, self._mean("n_nodes"), self._mean("n_edges"))
 
     def blocks(self, epoch: int) -> list[Ints]:
         """The epoch's rows, shuffled."""
@@ -77,22 +73,14 @@ class Sampler:
             inputs = self.donors.graphs(self.data, rows, self.recipe.borrow, rng)
         n_local, n_devices = jax.local_device_count(), jax.device_count()
         local = slice(jax.process_index() * n_local, (jax.process_index() + 1) * n_local)
+        batching = self.data.architecture.batching
         batches = []
-        for run in cut(inputs, self._room):
-            parts = share_out(inputs, run, n_devices)
-            batch = pack(inputs, parts[local], self._shape(inputs, parts))
+        for run in batching.cut(inputs, self._room):
+            parts = batching.share_out(inputs, run, n_devices)
+            shape = batching.device_share(self._room, batching.needed(inputs, parts), n_devices)
+            batch = batching.pack(inputs, parts[local], shape)
             batches.append((batch, self._targets(rows[batch.rows], batch.rows >= 0)))
         return batches
-
-    def _shape(self, inputs: Inputs, parts: list[slice]) -> Shape:
-        """An equal share of the room; graphs never divide evenly, so they get more as needed."""
-        need, slack = (needed(inputs, parts), 1.0 if len(parts) == 1 or not self._room.nodes else 1.125)
-        while True:
-            shape = Shape(*(int(np.ceil(slack * n / len(parts))) for n in self._room))
-            shape = shape._replace(rows=min(self._room.rows, shape.rows * 5 // 4)) if shape.nodes else shape
-            if shape.nodes >= need.nodes and shape.edges >= need.edges:
-                return shape if shape.rows >= need.rows else shape._replace(rows=self._room.rows)
-            slack *= 2
 
     def _targets(self, rows: Ints, used: Bools) -> Targets:
         column = self.data.column

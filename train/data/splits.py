@@ -1,15 +1,15 @@
 """Which rows train, which choose the checkpoint, and which are only scored."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from featurize.crystals.arrays import Bools, Ints
 from featurize.crystals.compositions import scramble
 from featurize.errors import InputError
+from featurize.options import option
 from train.data.dataset import BOUND, Dataset
-
-SplitBy = Literal["composition", "random"]
+from train.options import SplitBy
 
 
 class Split(NamedTuple):
@@ -38,7 +38,7 @@ def split_rows(data: Dataset, by: SplitBy, seed: int, validation: float, test: f
         n_groups = len(np.unique(groups[first]))
         raise InputError(
             f"{first.sum()} usable rows in {n_groups} groups are too few to set validation rows apart"
-            + ("; polymorphs of a few compositions need --split random" if by != "random" else "")
+            + (f"; polymorphs of a few compositions need {option('split', 'random')}" if by != "random" else "")
         )
     return split
 
@@ -47,7 +47,7 @@ def fold_numbers(data: Dataset, by: SplitBy, seed: int, n_folds: int) -> Ints:
     """Each row's fold. The folds have equal numbers of compositions, to within one."""
     groups, rank = np.unique(_shuffled(_groups(data, by), seed), return_inverse=True)
     if len(groups) < n_folds:
-        raise InputError(f"--folds {n_folds} needs as many compositions, and there are {len(groups)}")
+        raise InputError(f"{option('folds', n_folds)} needs as many compositions, and there are {len(groups)}")
     return rank % n_folds
 
 

@@ -3,39 +3,25 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from featurize.errors import InputError
+from featurize.options import option
 from featurize.runtime.progress import progress_bar
 from featurize.runtime.workers import parallel_map
 from train.data.sampling import Sampler
 from train.fitting.step import compiled_step, initial_state
-from train.networks.network import Network, Weights
+from train.networks.functional import Network, Weights
+from train.storage.history import History
 
 log = logging.getLogger(__name__)
 _WARM_UP = 0.03
 #: eV/atom. No energy that survives cleaning can be missed by this much.
 _DIVERGED = 100.0
-
-
-@dataclass
-class History:
-    """How far training has come."""
-
-    epoch: int = 0
-    block: int = 0
-    step_mae: list[float] = field(default_factory=list)
-    epoch_ends: list[int] = field(default_factory=list)  #: steps taken when each epoch ended
-    validation_mae: list[float] = field(default_factory=list)
-
-    @property
-    def best_epoch(self) -> int:
-        """The epoch, from 1, with the least validation error."""
-        return int(np.argmin(self.validation_mae)) + 1
 
 
 def fit(
@@ -46,19 +32,25 @@ def fit(
     checkpoint_folder: Path | None = None,
 ) -> tuple[Weights, History]:
     """Train from `weights`, or from the folder's checkpoint, and give the best epoch's weights."""
-    recipe, history, best = sampler.recipe, History(), weights
-    state, step, checkpoints = (initial_state(network, recipe, weights), compiled_step(network, recipe), None)
+    recipe = sampler.recipe
+    history = History()
+    best = weights
+    state = initial_state(network, recipe, weights)
+    step = compiled_step(network, recipe)
+    checkpoints = None
     if checkpoint_folder is not None:
         from train.fitting.checkpoints import Checkpoints  # Orbax is slow to import.
 
         checkpoints = Checkpoints(checkpoint_folder)
         if saved := checkpoints.restore((state, best)):
-            (state, best), history = saved[0], History(**saved[1])
+            (state, best), notes = saved
+            history = History(**notes)
             log.info("Resuming in epoch %d, after step %d.", history.epoch + 1, len(history.step_mae))
 
     with progress_bar("Training", recipe.epochs, "epochs") as show:
         while history.epoch < recipe.epochs and not _stalled(history, recipe.patience):
-            epoch, blocks = history.epoch, sampler.blocks(history.epoch)
+            epoch = history.epoch
+            blocks = sampler.blocks(epoch)
             ahead = [(epoch, block, blocks[block]) for block in range(history.block, len(blocks))]
             for batches in parallel_map(lambda place: sampler.batches(*place), ahead, workers=1):
                 errors = []
@@ -89,7 +81,7 @@ def _check(error: float, history: History) -> None:
     if not error < _DIVERGED:
         raise InputError(
             f"training diverged in epoch {history.epoch + 1}: the error reached {error:.3g} eV/atom. "
-            "Lower --learning-rate, and check the energies' unit."
+            f"Lower {option('learning_rate')}, and check the energies' unit."
         )
 
 
@@ -98,7 +90,8 @@ def _end_epoch(history: History, validation_mae: float) -> None:
     _check(0 if math.isfinite(validation_mae) else validation_mae, history)
     history.validation_mae.append(validation_mae)
     history.epoch_ends.append(len(history.step_mae))
-    history.epoch, history.block = history.epoch + 1, 0
+    history.epoch += 1
+    history.block = 0
 
 
 def _stalled(history: History, patience: int) -> bool:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import optax
 
 from train.data.sampling import Targets
-from train.fitting.recipes import Recipe
+from train.networks.functional import Network, Weights
 from train.networks.layers import DEVICES, Output
-from train.networks.network import Network, Weights, keep_compiled_programs
+from train.networks.program_cache import CachedProgram
+from train.networks.recipes import Recipe
 
 _VOLUME_WEIGHT, _SPREAD_WEIGHT = 0.2, 0.01
 #: A bound is a guess, which the data of similar crystals should be able to outvote.
@@ -28,13 +29,14 @@ class State(NamedTuple):
 
 def initial_state(network: Network, recipe: Recipe, weights: Weights) -> State:
     """Set the weights that will learn apart from the rest."""
-    frozen = tuple(f"blocks/{block}/" for block in range(recipe.frozen_blocks))
-    learned = {k: v for k, v in weights.items() if k in network.trainable and not k.startswith(frozen)}
-    held = {name: array for name, array in weights.items() if name not in learned}
-    return State(learned, held, jax.jit(_optimizer(recipe).init)(learned))
+    learning = network.trainable - network.in_first_blocks(recipe.frozen_blocks)
+    learned = {name: array for name, array in weights.items() if name in learning}
+    held = {name: array for name, array in weights.items() if name not in learning}
+    start, _ = _programs(network, _as_compiled(recipe))
+    return State(learned, held, start(learned))
 
 
-def _optimizer(recipe: Recipe) -> optax.GradientTransformation:
+def _optimizer(network: Network, recipe: Recipe) -> optax.GradientTransformation:
     """Unit-rate updates. Muon orthogonalises those of the blocks' matrices; Adam does the rest."""
     adam = optax.scale_by_adam(b2=0.99)
     if recipe.optimizer == "muon":
@@ -45,10 +47,13 @@ def _optimizer(recipe: Recipe) -> optax.GradientTransformation:
         )
         adam = optax.partition(
             {True: muon, False: adam},
-            lambda tree: {k: k.startswith("blocks/") and v.ndim == 2 for k, v in tree.items()},
+            lambda tree: {name: name in network.block_matrices for name in tree},
         )
-    matrices = lambda tree: {name: array.ndim == 2 for name, array in tree.items()}  # noqa: E731
-    return optax.chain(adam, optax.add_decayed_weights(recipe.weight_decay, matrices))
+    return optax.chain(adam, optax.add_decayed_weights(recipe.weight_decay, _which_are_matrices))
+
+
+def _which_are_matrices(tree: Any) -> Any:
+    return jax.tree.map(lambda array: array.ndim == 2, tree)
 
 
 def _as_matrices(tree: Any) -> Any:
@@ -61,21 +66,27 @@ def _losses(output: Output, targets: Targets) -> tuple[Any, Any]:
     error = jnp.where(targets.is_lower_bound, _BOUND_WEIGHT * jax.nn.relu(-excess), jnp.abs(excess))
     if output.log_spread is None or output.log_volume is None:
         return error, error
-    surprise = output.log_spread + jax.lax.stop_gradient(error) * jnp.exp(-output.log_spread)
+    spread_loss = output.log_spread + jax.lax.stop_gradient(error) * jnp.exp(-output.log_spread)
     misfit = jnp.abs(output.log_volume - targets.log_volume)
     relaxed = (targets.scale == 0) & ~targets.is_lower_bound
-    return error + relaxed * (_VOLUME_WEIGHT * misfit + _SPREAD_WEIGHT * surprise), error
+    return error + relaxed * (_VOLUME_WEIGHT * misfit + _SPREAD_WEIGHT * spread_loss), error
 
 
-def compiled_step(network: Network, recipe: Recipe) -> Any:
+def compiled_step(network: Network, recipe: Recipe) -> CachedProgram:
     """(state, inputs, targets, learning rate) → (state, the batch's mean absolute error)."""
-    return _compiled_step(network, replace(recipe, epochs=0, learning_rate=0, seed=0))
+    _, step = _programs(network, _as_compiled(recipe))
+    return step
+
+
+def _as_compiled(recipe: Recipe) -> Recipe:
+    """Without the settings that no compiled program depends on."""
+    return replace(recipe, epochs=0, learning_rate=0, seed=0)
 
 
 @cache
-def _compiled_step(network: Network, recipe: Recipe) -> Any:
-    keep_compiled_programs()
-    optimizer = _optimizer(recipe)
+def _programs(network: Network, recipe: Recipe) -> tuple[CachedProgram, CachedProgram]:
+    """The optimiser's start, and the step."""
+    optimizer = _optimizer(network, recipe)
 
     def step(state: State, inputs: Any, targets: Targets, rate: Any) -> tuple[State, Any]:
         share = targets.weight / jax.lax.psum(targets.weight.sum(), DEVICES)
@@ -92,4 +103,6 @@ def _compiled_step(network: Network, recipe: Recipe) -> Any:
         learned = jax.tree.map(lambda weight, update: weight - rate * update, state.learned, updates)
         return State(learned, state.held | held, moments), mae
 
-    return jax.pmap(step, DEVICES, in_axes=(None, 0, 0, None), out_axes=None, donate_argnums=0)
+    everywhere = jax.pmap(step, DEVICES, in_axes=(None, 0, 0, None), out_axes=None, donate_argnums=0)
+    name = f"training of {network} by {recipe}"
+    return CachedProgram(jax.jit(optimizer.init), name), CachedProgram(everywhere, name, n_fixed=1)

@@ -1,65 +1,59 @@
 """A model folder while it is being trained: locked, resumable, and never overwritten unasked."""
 
-import json
-import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
-from filelock import FileLock, Timeout
 
 from featurize.errors import InputError
+from featurize.options import option
 from featurize.runtime.files import writing
-from train.storage.folder import MANIFEST
+from featurize.runtime.resuming import WorkFolder, work_folder
+from train.storage.folder import MANIFEST, SCRATCH
 
-log = logging.getLogger(__name__)
+#: Finished checkpoints. Their folder is named after the run's identity, which no damaged file can then hide.
+_CHECKPOINTS = "checkpoints*/*[0-9]"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The scratch folder inside a model's."""
+
+    work: WorkFolder
+    overwrite: bool
+
+    @property
+    def data_folder(self) -> Path:
+        """Where this process keeps its featurized rows."""
+        return self.work.path / f"data-{jax.process_index()}"
+
+    def checkpoint_folder(self, identity: str) -> Path:
+        """The checkpoints of a run with this identity. Those of another are given up only if asked."""
+        folder = self.work.path / f"checkpoints-{identity}"
+        others = {path.parent for path in self.work.path.glob(_CHECKPOINTS)} - {folder}
+        if others and not self.overwrite:
+            raise InputError(
+                f"{self.work.path.parent}: holds an unfinished run with other data or options, or of another release; "
+                f"repeat that run to resume it, or pass {option('overwrite', True)} to start afresh"
+            )
+        for other in others if jax.process_index() == 0 else ():
+            shutil.rmtree(other)
+        return folder
 
 
 @contextmanager
-def workspace(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """A scratch folder inside `folder`. It is removed on success, and kept to resume from otherwise."""
+def workspace(folder: Path, overwrite: bool) -> Iterator[Workspace]:
+    """It is removed on success, and kept to resume from otherwise."""
     if (folder / MANIFEST).exists() and not overwrite:
-        raise InputError(f"{folder}: already holds a finished model; pass --overwrite to replace it")
+        raise InputError(f"{folder}: already holds a finished model; pass {option('overwrite', True)} to replace it")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; a model is a folder")
-    scratch = folder / ".training"
-    with writing(folder):
-        scratch.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(scratch / f"lock-{jax.process_index()}")
+    with work_folder(folder / SCRATCH, _CHECKPOINTS, folder, jax.process_index()) as work, writing(folder):
+        space = Workspace(work, overwrite)
         try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"{folder}: another run is training into this folder") from None
-        finished = False
-        try:
-            yield scratch
-            finished = True
+            yield space
         finally:
-            shutil.rmtree(data_folder(scratch), ignore_errors=True)
-            if jax.process_index() == 0 and (finished or not any(scratch.glob("checkpoints/*"))):
-                shutil.rmtree(scratch, ignore_errors=True)
-            lock.release()
-
-
-def data_folder(scratch: Path) -> Path:
-    """Where this process keeps its featurized rows."""
-    return scratch / f"data-{jax.process_index()}"
-
-
-def checkpoint_folder(scratch: Path, identity: Any, overwrite: bool = False) -> Path:
-    """The checkpoints of a run with this identity. Those of another are given up only if asked."""
-    folder, note, text = (scratch / "checkpoints", scratch / "identity.json", json.dumps(identity, default=str))
-    if jax.process_index() == 0:
-        if any(folder.glob("*")) and note.exists() and note.read_text() != text:
-            if not overwrite:
-                raise InputError(
-                    f"{scratch.parent}: holds an unfinished run with other data or options; "
-                    "repeat that command to resume it, or pass --overwrite to start afresh"
-                )
-            shutil.rmtree(folder)
-        if not any(folder.glob("*")):
-            note.write_text(text)
-    return folder
+            shutil.rmtree(space.data_folder, ignore_errors=True)

@@ -1,16 +1,20 @@
 """IRNet (Jha et al., KDD 2019): every layer has a residual connection of its own."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from featurize.ward.composition_features import LABELS as COMPOSITION_LABELS
-from featurize.ward.features import FEATURE_LABELS
-from train.networks.architectures import IRNetSettings, Precision
-from train.networks.layers import BatchNorm, Counted, Fixed, Output, dense
+from featurize.graphs.encoding import Inputs
+from train.networks.layers import BatchNorm, Counted, EnergyModule, Fixed, Output, dense
+from train.networks.recipes import Precision
+
+#: A feature that varies less than this holds only rounding noise, which is not magnified.
+_LEAST_SPREAD = 1e-4
 
 
 class Layer(nnx.Module):
@@ -30,17 +34,31 @@ class Layer(nnx.Module):
         return y + (x if self.project is None else self.project(x))
 
 
-class IRNet(nnx.Module):
+class IRNet(EnergyModule):
     """Batch statistics are used only while they are being learned, never to predict."""
 
-    def __init__(self, settings: IRNetSettings, n_scales: int, rngs: nnx.Rngs, precision: Precision):
-        n_features = len(FEATURE_LABELS if settings.reads == "ward" else COMPOSITION_LABELS)
-        self.centre, self.spread = Fixed(jnp.zeros(n_features)), Fixed(jnp.ones(n_features))
+    def __init__(
+        self,
+        n_features: int,
+        widths: tuple[int, ...],
+        shortcuts: bool,
+        n_scales: int,
+        rngs: nnx.Rngs,
+        precision: Precision,
+    ):
+        self.centre = Fixed(jnp.zeros(n_features))
+        self.spread = Fixed(jnp.ones(n_features))
         self.blocks = nnx.List(
-            Layer(n_in, n_out, settings.shortcuts, rngs, precision)
-            for n_in, n_out in pairwise((n_features, *settings.widths))
+            Layer(n_in, n_out, shortcuts, rngs, precision) for n_in, n_out in pairwise((n_features, *widths))
         )
-        self.energy = dense(settings.widths[-1], n_scales, rngs, kernel_init=nnx.initializers.zeros)
+        self.energy = dense(widths[-1], n_scales, rngs, kernel_init=nnx.initializers.zeros)
+
+    def centre_on(self, mean_energy: float, sample: Callable[[], Inputs]) -> None:
+        features = np.asarray(sample())
+        spread = features.std(axis=0, dtype=float)
+        self.centre[...] = jnp.asarray(features.mean(axis=0, dtype=float), "f4")
+        self.spread[...] = jnp.asarray(np.where(spread > _LEAST_SPREAD, spread, 1), "f4")
+        self.energy.bias = nnx.Param(jnp.full(self.energy.out_features, mean_energy, "f4"))
 
     def __call__(self, features: Float[Array, "rows features"], counted: Counted = None) -> Output:
         # Sparse features have rows at 30 standard deviations; beyond 4 they grow as a root.

@@ -1,5 +1,6 @@
-"""What the networks share: their output type, a dense layer and batch normalisation."""
+"""What the networks share: their interface, a dense layer and batch normalisation."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from train.networks.architectures import Precision
+from featurize.graphs.encoding import Inputs
+from train.networks.recipes import Precision
 
 #: The name of the axis that `pmap` spreads a batch over.
 DEVICES = "devices"
@@ -22,6 +24,21 @@ class Output(NamedTuple):
     state: Float[Array, "rows width"]  #: the last hidden layer
     log_spread: Float[Array, " rows"] | None = None  #: ln of the expected |error|, uncalibrated
     log_volume: Float[Array, " rows"] | None = None  #: ln(Å³ per atom) once relaxed
+
+
+class EnergyModule(nnx.Module):
+    """What training and prediction ask of every network."""
+
+    blocks: nnx.List[nnx.Module]  #: from the input on; fine-tuning may freeze the first ones
+    energy: nnx.Linear  #: the last layer, with an output for each energy scale
+
+    def __call__(self, batch: Any, counted: Counted = None) -> Output:
+        """The output for one device's batch, as the architecture's `Batching` pads it."""
+        raise NotImplementedError
+
+    def centre_on(self, mean_energy: float, sample: Callable[[], Inputs]) -> None:
+        """Before training: start from the training rows' mean energy, and from a sample of their inputs."""
+        raise NotImplementedError
 
 
 def _rounded_product(left: Array, right: Array) -> Array:

@@ -4,17 +4,24 @@ A few hundred rows cannot move a network far without harming it, but they do sho
 between energy scales. The kernel is a sum of four: a constant and a slope in the predicted energy,
 a linear one in the elements' fractions, and one radial kernel each on the composition and on the
 network's last hidden state. Its sizes are set by marginal likelihood.
+
+Each fine-tuning adds one correction to those that its base model has.
 """
 
+from collections.abc import Iterator
+from itertools import count, takewhile
+from types import ModuleType
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from featurize.crystals.arrays import Floats
+from featurize.crystals.arrays import Bools, Floats
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS, SIMILARITY
+from train.networks.functional import Weights
 from train.networks.layers import Output
-from train.networks.network import Weights
 
 #: With more rows than this the network learns the offsets itself, and no correction is fitted.
 MAX_ROWS = 3000
@@ -24,12 +31,91 @@ _values, _vectors = np.linalg.eigh(0.5 * np.eye(N_ELEMENTS) + 0.5 * SIMILARITY)
 _ELEMENT_VECTORS = (_vectors * np.sqrt(_values)) @ _vectors.T
 #: ln of: the amplitudes of the four kernels (eV/atom), the two radial lengths, and the noise.
 _PRIOR = np.log([0.05, 0.05, 0.04, 0.04, 0.5, 1.0, 0.05])
+_CONTENT_LENGTH, _STATE_LENGTH, _NOISE = 4, 5, 6
+#: Measurements have outliers, so each row's noise is re-estimated as a Student's t would have it.
+_DEGREES_OF_FREEDOM, _NOISE_ROUNDS = 3, 6
 
 
 class _Points(NamedTuple):
     energy: Floats
     content: Floats
     state: Floats
+
+
+class _Comparisons(NamedTuple):
+    """Between two sets of points: the two linear kernels, and two squared distances."""
+
+    trend: Floats
+    overlap: Floats
+    content: Floats
+    state: Floats
+
+
+class Correction(NamedTuple):
+    """A fitted Gaussian process. A model keeps its fields under "correction/0/", "correction/1/" and so on."""
+
+    sizes: Floats  #: as `_PRIOR`
+    scale: Floats  #: of the hidden state
+    coefficients: Floats  #: of each fitted row's kernel
+    energy: Floats
+    content: Floats
+    state: Floats
+    elements: Bools  #: a composition with any other element is not corrected
+
+    def __call__(self, output: Output, compositions: Compositions) -> Floats:
+        """What to add to the network's energies."""
+        known = _Points(self.energy, self.content, self.state)
+        points = _points(output, compositions, self.scale)
+        shifts = []
+        for start in range(0, len(compositions), _ROWS_IN_CACHE):
+            some = _Points(*(array[start : start + _ROWS_IN_CACHE] for array in points))
+            shifts.append(sum(kernel @ self.coefficients for kernel in _kernels(self.sizes, _compared(some, known))))
+        return np.where(compositions.holds_any(~self.elements), 0, np.concatenate(shifts))
+
+
+def corrections_in(weights: Weights) -> Iterator[Correction]:
+    """A model's corrections, oldest first."""
+    for index in takewhile(lambda index: f"correction/{index}/sizes" in weights, count()):
+        yield Correction(*(weights[f"correction/{index}/{name}"] for name in Correction._fields))
+
+
+def as_weights(corrections: list[Correction]) -> Weights:
+    """The arrays that `corrections_in` reads."""
+    return {
+        f"correction/{index}/{name}": array
+        for index, correction in enumerate(corrections)
+        for name, array in correction._asdict().items()
+    }
+
+
+def corrected_energies(weights: Weights, output: Output, compositions: Compositions) -> Floats:
+    """The network's energies plus all of a model's corrections."""
+    return np.asarray(output.e_form[:, 0] + sum(one(output, compositions) for one in corrections_in(weights)))
+
+
+def fit_correction(
+    output: Output, compositions: Compositions, errors: Floats, elements: Bools
+) -> tuple[Correction, Floats]:
+    """The correction that undoes these errors, and each row's error had the correction not seen it."""
+    from scipy.linalg import cho_solve, cholesky, solve_triangular
+
+    spread = output.state.std(axis=0)
+    scale = (spread + 0.1 * spread.mean() + 1e-3) * np.sqrt(len(spread))
+    points = _points(output, compositions, scale)
+    comparisons = _compared(points, points)
+    residuals = -errors.astype(float)
+    sizes = _likeliest_sizes(comparisons, residuals)
+    signal = sum(_kernels(sizes, comparisons))
+    typical_noise = np.exp(2 * sizes[_NOISE])
+    noise = np.full(len(errors), typical_noise)
+    for _ in range(_NOISE_ROUNDS):
+        factor = cholesky(signal + np.diag(noise), lower=True)
+        coefficients = cho_solve((factor, True), residuals)
+        precision = np.square(solve_triangular(factor, np.eye(len(errors)), lower=True)).sum(axis=0)
+        expected_square = np.square(noise * coefficients) + noise - noise**2 * precision
+        noise = (_DEGREES_OF_FREEDOM * typical_noise / 2 + expected_square) / (_DEGREES_OF_FREEDOM + 1)
+    # Leave-one-out errors in closed form: Rasmussen and Williams (2006), equation 5.12.
+    return Correction(sizes, scale, coefficients, *points, elements), -coefficients / precision
 
 
 def _points(output: Output, compositions: Compositions, state_scale: Floats) -> _Points:
@@ -42,67 +128,54 @@ def _points(output: Output, compositions: Compositions, state_scale: Floats) -> 
     )
 
 
-def _comparisons(a: _Points, b: _Points) -> tuple[Floats, ...]:
-    def apart(x: Floats, y: Floats) -> Floats:
-        return np.asarray((x * x).sum(axis=1)[:, None] + (y * y).sum(axis=1) - 2 * x @ y.T)
+def squared_distances(a: Floats, b: Floats) -> Floats:
+    """Between each row of `a` and each of `b`."""
+    return np.asarray((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T)
 
-    return (
+
+def _compared(a: _Points, b: _Points) -> _Comparisons:
+    return _Comparisons(
         1 + np.outer(a.energy, b.energy),
         a.content @ b.content.T,
-        apart(a.content, b.content),
-        apart(a.state, b.state),
+        squared_distances(a.content, b.content),
+        squared_distances(a.state, b.state),
     )
 
 
-def _kernels(sizes: Floats, comparisons: tuple[Floats, ...]) -> list[Floats]:
-    squares, (trend, overlap, content, state) = np.exp(2 * sizes.astype(float)), comparisons
-    radial = np.exp(-content / (2 * squares[4])), np.exp(-state / (2 * squares[5]))
-    return [square * kernel for square, kernel in zip(squares, (trend, overlap, *radial), strict=False)]
+def _kernels(sizes: Any, comparisons: _Comparisons, xp: ModuleType = np) -> list[Any]:
+    """The four terms of the covariance, by NumPy or by `jax.numpy`."""
+    squares = xp.exp(2 * sizes.astype(float))
+    by_content = xp.exp(-comparisons.content / (2 * squares[_CONTENT_LENGTH]))
+    by_state = xp.exp(-comparisons.state / (2 * squares[_STATE_LENGTH]))
+    kernels = comparisons.trend, comparisons.overlap, by_content, by_state
+    return [squares[index] * kernel for index, kernel in enumerate(kernels)]
 
 
-def _surprise(sizes: Floats, comparisons: tuple[Floats, ...], misses: Floats) -> tuple[float, Floats]:
-    """The negative log posterior of the sizes, and its gradient."""
-    kernels, squares = _kernels(sizes, comparisons), np.exp(2 * sizes)
-    covariance = sum(kernels) + squares[6] * np.eye(len(misses))
-    inverse = np.linalg.inv(covariance)
-    pull = inverse @ misses
-    slope = inverse - np.outer(pull, pull)
-    by_length = (kernels[2] * comparisons[2] / (2 * squares[4]), kernels[3] * comparisons[3] / (2 * squares[5]))
-    gradient = [*(np.vdot(slope, k) for k in (*kernels, *by_length)), squares[6] * np.trace(slope)]
-    value = (misses @ pull + np.linalg.slogdet(covariance)[1] + np.square(sizes - _PRIOR).sum()) / 2
-    return value, np.array(gradient) + sizes - _PRIOR
+def _negative_log_posterior(sizes: jax.Array, comparisons: _Comparisons, residuals: Floats) -> jax.Array:
+    """Of the sizes, up to a constant: Rasmussen and Williams (2006), algorithm 2.1, with a log-normal prior."""
+    noise = jnp.exp(2 * sizes[_NOISE]) * jnp.eye(len(residuals))
+    factor = jnp.linalg.cholesky(sum(_kernels(sizes, comparisons, jnp)) + noise)
+    whitened = jax.scipy.linalg.solve_triangular(factor, residuals, lower=True)
+    return whitened @ whitened / 2 + jnp.log(factor.diagonal()).sum() + jnp.square(sizes - _PRIOR).sum() / 2
 
 
-def fit_correction(output: Output, compositions: Compositions, errors: Floats) -> tuple[Weights, Floats]:
-    """The arrays under "correction/", and each row's error had the correction not seen it."""
+_value_and_gradient = jax.jit(jax.value_and_grad(_negative_log_posterior))
+
+
+def _likeliest_sizes(comparisons: _Comparisons, residuals: Floats) -> Floats:
     from scipy.optimize import minimize
 
-    if len(errors) > MAX_ROWS:
-        return {}, errors
-    spread = output.state.std(axis=0)
-    scale = (spread + 0.1 * spread.mean() + 1e-3) * np.sqrt(len(spread))
-    points, step = _points(output, compositions, scale), -(-len(errors) // _ROWS_FOR_SIZES)
-    comparisons = _comparisons(points, points)
-    few = tuple(c[::step, ::step] for c in comparisons), -errors[::step].astype(float)
+    step = -(-len(residuals) // _ROWS_FOR_SIZES)
+    few = _Comparisons(*(matrix[::step, ::step] for matrix in comparisons))
     bounds = [(centre - 3, centre + 3) for centre in _PRIOR]
-    sizes = minimize(_surprise, _PRIOR, few, jac=True, bounds=bounds, options={"maxiter": 15}).x
-    signal, noise = sum(_kernels(sizes, comparisons)), np.full(len(errors), np.exp(2 * sizes[6]))
-    for _ in range(6):  # Measurements have outliers: give each the noise of a Student's t.
-        inverse = np.linalg.inv(signal + np.diag(noise))
-        pull = inverse @ -errors
-        noise = (1.5 * np.exp(2 * sizes[6]) + np.square(noise * pull) + noise - noise**2 * inverse.diagonal()) / 4
-    arrays: dict[str, Any] = {"sizes": sizes, "scale": scale, "pull": pull, **points._asdict()}
-    return {f"correction/{name}": array for name, array in arrays.items()}, -pull / inverse.diagonal()
-
-
-def predict_correction(weights: Weights, output: Output, compositions: Compositions) -> Floats | float:
-    """What to add to the network's energies."""
-    if "correction/pull" not in weights:
-        return 0.0
-    known = _Points(*(weights[f"correction/{name}"] for name in _Points._fields))
-    points, corrections = _points(output, compositions, weights["correction/scale"]), []
-    for start in range(0, len(compositions), _ROWS_IN_CACHE):
-        some = _Points(*(array[start : start + _ROWS_IN_CACHE] for array in points))
-        kernels = _kernels(weights["correction/sizes"], _comparisons(some, known))
-        corrections.append(sum(kernel @ weights["correction/pull"] for kernel in kernels))
-    return np.concatenate(corrections)
+    # The covariance needs double precision, which not every accelerator has.
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        given = jax.device_put((few, residuals[::step]))
+        found = minimize(
+            lambda sizes: jax.device_get(_value_and_gradient(sizes, *given)),
+            _PRIOR,
+            jac=True,
+            bounds=bounds,
+            options={"maxiter": 15},
+        )
+    return np.asarray(found.x)

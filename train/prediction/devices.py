@@ -16,20 +16,35 @@ from jaxlib.xla_client import make_cpu_client
 
 Devices = tuple[Any, ...]
 _POOL_SIZE = "PJRT_NPROC"  # XLA reads it when a client is made, and has no other such setting.
-_lock, _idle = threading.Lock(), list[Devices]()
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_lock = threading.Lock()
+_idle: list[Devices] = []
+_started = threading.Event()
+
+
+def local_devices() -> Devices:
+    """This process's devices. If that starts JAX, a GPU's memory is taken as needed, unless the user says otherwise.
+
+    By default JAX takes three quarters of it at once, which leaves none for a second shard.
+    """
+    if not _started.is_set():
+        with _lock, _environment(_PREALLOCATE, os.environ.get(_PREALLOCATE, "false")):
+            jax.local_devices()
+            _started.set()
+    return tuple(jax.local_devices())
 
 
 def accelerator() -> str | None:
     """Such as "4 × TPU v4"; None on a CPU."""
-    devices = jax.local_devices()
-    return None if jax.default_backend() == "cpu" else f"{len(devices)} × {devices[0].device_kind}"
+    devices = local_devices()
+    return None if devices[0].platform == "cpu" else f"{len(devices)} × {devices[0].device_kind}"
 
 
 @contextmanager
 def borrowed(one_core: bool) -> Iterator[Devices]:
     """The local devices. If they are just the CPU and `one_core` is set, a single thread of it."""
-    if not one_core or accelerator() or jax.local_device_count() > 1:
-        yield tuple(jax.local_devices())
+    if not one_core or accelerator() or len(local_devices()) > 1:
+        yield local_devices()
         return
     with _lock:
         devices = _idle.pop() if _idle else _one_thread()
@@ -40,12 +55,19 @@ def borrowed(one_core: bool) -> Iterator[Devices]:
 
 
 def _one_thread() -> Devices:
-    before, os.environ[_POOL_SIZE] = os.environ.get(_POOL_SIZE), "1"
-    try:
+    with _environment(_POOL_SIZE, "1"):
         client: Any = make_cpu_client(asynchronous=False, num_devices=1)
         return tuple(client.devices())
+
+
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
     finally:
         if before is None:
-            del os.environ[_POOL_SIZE]
+            del os.environ[name]
         else:
-            os.environ[_POOL_SIZE] = before
+            os.environ[name] = before

@@ -11,12 +11,13 @@ from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.status import Status
 from featurize.crystals.volumes import estimated_volume
 from featurize.errors import InputError
-from featurize.graphs.encoding import Encoded, encode
-from featurize.graphs.site_graph import SiteGraphs
-from train.networks.architectures import Precision
-from train.networks.network import Network
-from train.prediction.correction import predict_correction
-from train.prediction.runner import Runner
+from featurize.graphs.encoding import Encoded, Inputs, encode, encode_crystals
+from featurize.graphs.probes import PROBE_NAMES, probe_crystals
+from featurize.options import check_choice
+from train.networks.functional import Network
+from train.networks.recipes import Precision
+from train.prediction.correction import corrected_energies
+from train.prediction.forward_pass import ForwardPass
 from train.prediction.spread import predict_spread
 from train.storage.folder import load_model
 from train.storage.model import Model
@@ -25,8 +26,8 @@ from train.storage.model import Model
 RARE_ELEMENT_ROWS = 20
 #: A cell this many times larger or smaller than the predicted one is flagged.
 VOLUME_RATIO = 1.7
-#: Two sites that face each other across this many Å, and twice the shortest bond, border a vacuum.
-VACUUM_GAP = 9.0
+#: A probe's energy may move by this many eV/atom, plus this share of itself. Rounding moves it far less.
+PROBE_TOLERANCE = 1e-3
 
 
 class Prediction(NamedTuple):
@@ -40,37 +41,76 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    """A model on all local devices. Threads may share one; with `one_core`, each keeps to one CPU core."""
+    """A model on all local devices. Threads may share one.
+
+    Args:
+        model: A shipped model's name, a model folder, or a loaded model.
+        precision: "bfloat16" rounds the factors of the large matrix products, which some processors do faster.
+        one_core: Whether each thread that predicts keeps to one CPU core.
+    """
 
     def __init__(self, model: str | Path | Model, precision: Precision = "float32", one_core: bool = False):
+        check_choice("precision", precision, Precision)
         self.model = load_model(model)
-        network, weights = Network(self.model.architecture, precision=precision), self.model.weights
+        network = Network(self.model.architecture, precision=precision)
+        weights = self.model.weights
         if any(name not in weights or weights[name].shape != shape for name, shape in network.shapes.items()):
             raise InputError(f"{self.model.name}: damaged model folder: its arrays do not fit the architecture")
-        self.runner = Runner(network, weights, one_core)
+        self._forward = ForwardPass(network, weights, one_core)
+        self._probes_due = bool(self.model.probes) and precision == "float32"
 
     def predict(self, chunk: Chunk, encoded: Encoded | None = None) -> Prediction:
-        """Predict a chunk, which may be featurized already. A row's result does not depend on the others."""
-        model, content = self.model, chunk.compositions
-        inputs, status, gaps, _ = encoded or encode(chunk, model.architecture.reads)
-        unseen = (status == Status.OK) & content.holds_any(model.element_counts == 0)
-        status = np.where(unseen, Status.UNSUPPORTED_ELEMENT, status)
-        rows, (e_form, std, volume) = (np.flatnonzero(status == Status.OK), np.full((3, len(chunk)), np.nan))
+        """Predict a chunk's rows. A row's result does not depend on the others.
+
+        Args:
+            chunk: The rows.
+            encoded: What `encode` gives for them and the model's architecture, if that is done already.
+        """
+        model = self.model
+        compositions = chunk.compositions
+        inputs, status, vacuum, _ = encoded or encode(chunk, model.architecture.reads)
+        unsupported = (status == Status.OK) & compositions.holds_any(model.element_counts == 0)
+        status = np.where(unsupported, Status.UNSUPPORTED_ELEMENT, status)
+        rows = np.flatnonzero(status == Status.OK)
+        e_form, std, volume = np.full((3, len(chunk)), np.nan)
         if len(rows):
             if len(rows) < len(chunk):
-                inputs = inputs.take(rows) if isinstance(inputs, SiteGraphs) else inputs[rows]
-                content = content.take(rows)
-            output = self.runner(inputs)
-            e_form[rows] = output.e_form[:, 0] + predict_correction(model.weights, output, content)
+                inputs = model.architecture.batching.take(inputs, rows)
+                compositions = compositions.take(rows)
+            output = self._forward(inputs)
+            if self._probes_due and chunk.features is None:  # Features were encoded by whoever wrote them.
+                self._check_probes(inputs)
+            e_form[rows] = corrected_energies(model.weights, output, compositions)
             std[rows] = predict_spread(model.weights, output)
-            volume[rows] = estimated_volume(content) if output.log_volume is None else np.exp(output.log_volume)
-        return Prediction(status, e_form, std, volume, self._flags(chunk, gaps, volume))
+            volume[rows] = estimated_volume(compositions) if output.log_volume is None else np.exp(output.log_volume)
+        return Prediction(status, e_form, std, volume, self._flags(chunk, vacuum, volume))
 
-    def _flags(self, chunk: Chunk, gaps: Floats, volume: Floats) -> dict[str, Bools]:
+    def probe(self, shaped_like: Inputs | None = None) -> dict[str, float]:
+        """The energies of the probe crystals, by name, whether or not the model knows their elements.
+
+        Args:
+            shaped_like: Inputs that were predicted already, whose compiled program is then used again.
+        """
+        crystals = probe_crystals()
+        output = self._forward(encode_crystals(crystals, self.model.architecture.reads).inputs, shaped_like)
+        energies = corrected_energies(self.model.weights, output, crystals.compositions)
+        return {name: round(float(energy), 6) for name, energy in zip(PROBE_NAMES, energies, strict=True)}
+
+    def _check_probes(self, shaped_like: Inputs) -> None:
+        for name, energy in self.probe(shaped_like).items():
+            recorded = self.model.probes.get(name, energy)
+            if abs(energy - recorded) > PROBE_TOLERANCE * (1 + abs(recorded)):
+                raise InputError(
+                    f"{self.model.name}: gives {energy:.4f} eV/atom for the probe crystal {name}, and gave "
+                    f"{recorded:.4f} when it was trained. Its folder or this installation has been altered."
+                )
+        self._probes_due = False
+
+    def _flags(self, chunk: Chunk, vacuum: Bools, volume: Floats) -> dict[str, Bools]:
         given = np.nan if chunk.crystals is None else chunk.crystals.volume_per_atom
         tuned = self.model.finetune_elements or range(N_ELEMENTS)
         return {
-            "vacuum": gaps[:, 1] > np.maximum(VACUUM_GAP, 2 * gaps[:, 0]),
+            "vacuum": vacuum,
             "volume": (given > VOLUME_RATIO * volume) | (volume > VOLUME_RATIO * given),
             "rare_element": chunk.compositions.holds_any(self.model.element_counts < RARE_ELEMENT_ROWS),
             "outside_finetune_domain": chunk.compositions.holds_any(~np.isin(np.arange(N_ELEMENTS), tuned)),

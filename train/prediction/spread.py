@@ -7,8 +7,8 @@ linear function of the network's last hidden state and, where it has one, its ow
 import numpy as np
 
 from featurize.crystals.arrays import Floats
+from train.networks.functional import Weights
 from train.networks.layers import Output
-from train.networks.network import Weights
 
 # Priors on the standardised slopes. A few dozen rows move little but the intercept.
 _STATE_PRIOR, _HEAD_PRIOR = 0.02, 0.25
@@ -17,17 +17,21 @@ _SMALLEST_ERROR = 1e-3
 
 def fit_spread(output: Output, errors: Floats) -> Weights:
     """The arrays under "spread/"."""
-    inputs, errors = _inputs(output).astype(float), np.maximum(np.abs(errors), _SMALLEST_ERROR)
-    centre, scale = inputs.mean(axis=0), inputs.std(axis=0) + 1e-2
+    inputs = _inputs(output).astype(float)
+    errors = np.maximum(np.abs(errors), _SMALLEST_ERROR)
+    centre = inputs.mean(axis=0)
+    scale = inputs.std(axis=0) + 1e-2
     design = np.column_stack([np.ones(len(errors)), (inputs - centre) / scale])
     precision = np.array([0, _HEAD_PRIOR**-2, *[_STATE_PRIOR**-2] * (inputs.shape[1] - 1)])
     prior = np.zeros(design.shape[1])
     prior[:2] = np.log(errors.mean()), 0.5 * inputs[:, 0].std()
-    fitted, information = prior.copy(), design.T @ design + np.diag(precision)
+    fitted = prior.copy()
+    information = design.T @ design + np.diag(precision)
     for _ in range(60):  # Fisher scoring, damped
-        surprise = np.minimum(errors * np.exp(-design @ fitted), 20) - 1
-        fitted += 0.5 * np.linalg.solve(information, design.T @ surprise - precision * (fitted - prior))
-    slopes, reached = fitted[1:] / scale, design @ fitted
+        excess = np.minimum(errors * np.exp(-design @ fitted), 20) - 1
+        fitted += 0.5 * np.linalg.solve(information, design.T @ excess - precision * (fitted - prior))
+    slopes = fitted[1:] / scale
+    reached = design @ fitted
     arrays = {
         "slopes": slopes,
         "intercept": [fitted[0] - centre @ slopes],

@@ -1,8 +1,6 @@
 """What people read in a model folder: the card and the learning curve."""
 
 import json
-import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from featurize.crystals.arrays import Floats
-from featurize.io.output import write_table
-from featurize.runtime.files import replacing
-from train.fitting.loop import History
+from featurize.io.output import replacing, write_table
+from train.storage.history import History
 from train.storage.model import Model
 
 
@@ -22,16 +19,6 @@ def scores(errors: Floats) -> dict[str, Any]:
         return {"rows": 0}
     mae, rmse = float(np.abs(errors).mean()), float(np.sqrt(np.square(errors).mean()))
     return {"rows": len(errors), "mae": round(mae, 5), "rmse": round(rmse, 5)}
-
-
-def command_line(verb: str, data: list[str], options: Mapping[str, Any]) -> str:
-    """The command that repeats a run, with files by name only: a card travels, and paths are private."""
-    words = ["train", verb, *(Path(name).name for name in data)]
-    for option, value in options.items():
-        for one in value if isinstance(value, list | tuple) else [value]:
-            if one is not None and one is not False:
-                words += [option] if one is True else [option, one.name if isinstance(one, Path) else str(one)]
-    return shlex.join(words)
 
 
 def write_card(model: Model, history: History, folder: Path) -> None:

@@ -3,44 +3,54 @@
 import json
 import zipfile
 import zlib
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from featurize.crystals.arrays import Floats
 from featurize.crystals.elements import N_ELEMENTS, NUMBERS, SYMBOLS
 from featurize.errors import InputError, first_line
+from featurize.graphs.encoding import ENCODINGS
 from featurize.runtime.files import replacing
-from train.networks.architectures import Architecture, IRNetSettings, SiteIRNetSettings
+from train.networks.architectures import ARCHITECTURES, Architecture
+from train.storage import version_1
 from train.storage.model import Model
 
-FORMAT, FORMAT_VERSION = "irnet-screen model", 1
-MANIFEST, WEIGHTS, SEEN = "model.json", "weights.npz", "seen.npz"
+FORMAT, FORMAT_VERSION = "irnet-screen model", 2
+MANIFEST, WEIGHTS, COMPOSITIONS = "model.json", "weights.npz", "seen.npz"
+#: The folder, inside a model's, of a training run that has not finished.
+SCRATCH = ".training"
 SHIPPED = Path(__file__).parents[1] / "weights"
 #: Bytes of arrays in one folder, decompressed. IRNet-17 has 12 MB.
 MAX_MODEL_BYTES = 1 << 30
-_KINDS: dict[str, Any] = {settings.kind: settings for settings in (IRNetSettings, SiteIRNetSettings)}
-
-
-def as_stored(weights: dict[str, Any]) -> dict[str, Any]:
-    """The network's weights as a folder will give them back, so that scores are of what is saved."""
-    return {name: _narrowed(name, np.asarray(array)).astype(np.float32) for name, array in weights.items()}
-
-
-def _narrowed(name: str, array: Any) -> Any:
-    """The blocks' matrices, which are nearly all of a model, are kept in half precision."""
-    return array.astype(np.float16) if name.startswith("blocks/") and array.ndim == 2 else array
+_DAMAGE = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    EOFError,
+    RuntimeError,
+    MemoryError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def save_model(model: Model, folder: Path) -> None:
     """Write the arrays, then the manifest whose presence marks the folder as finished."""
-    arrays = {name: _narrowed(name, array) for name, array in model.weights.items()}
+    arrays = {name: _narrowed(array) for name, array in model.weights.items()}
     tuned = model.finetune_elements
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "architecture": {"kind": model.architecture.kind, **asdict(model.architecture)},
+        "encoding_version": model.architecture.encoding.version,
+        "probes": model.probes,
         "energy_scale": model.energy_scale,
         "elements": {SYMBOLS[z]: int(n) for z, n in enumerate(model.element_counts) if n},
         "finetune_elements": None if tuned is None else [SYMBOLS[z] for z in tuned],
@@ -50,10 +60,10 @@ def save_model(model: Model, folder: Path) -> None:
     with (
         replacing(folder / MANIFEST) as manifest_path,
         replacing(folder / WEIGHTS) as weights_path,
-        replacing(folder / SEEN) as seen_path,
+        replacing(folder / COMPOSITIONS) as compositions_path,
     ):
         np.savez(weights_path, allow_pickle=False, **arrays)
-        np.savez(seen_path, allow_pickle=False, keys=model.seen)
+        np.savez(compositions_path, allow_pickle=False, keys=model.fitted_compositions)
         manifest_path.write_text(json.dumps(manifest, indent=1) + "\n", "utf-8")
 
 
@@ -62,53 +72,55 @@ def shipped_models() -> list[str]:
     return sorted(path.parent.name for path in SHIPPED.glob(f"*/{MANIFEST}"))
 
 
-def load_model(model: "str | Path | Model") -> Model:
-    """A shipped model by its name, or a folder. `./expt` is the folder; `expt` may be either."""
+def load_model(model: str | Path | Model) -> Model:
+    """Read a model of this release or of any earlier one. JAX is not imported.
+
+    Args:
+        model: A shipped model's name, or a folder. `./expt` is the folder; `expt` may be either.
+            A loaded model is given back as it is.
+    """
     if isinstance(model, Model):
         return model
-    name, folder = str(model), Path(model)
+    name = str(model)
+    folder = _find_folder(model)
+    with _reading(name, MANIFEST):
+        manifest = _read_manifest(folder / MANIFEST, name)
+    with _reading(name, COMPOSITIONS):
+        compositions = _read_arrays(folder / COMPOSITIONS)["keys"]
+    with _reading(name, WEIGHTS):
+        weights = {key: _widened(array) for key, array in _read_arrays(folder / WEIGHTS).items()}
+    with _reading(name, MANIFEST):
+        stored = _model_from(manifest, name, weights, compositions)
+        is_first = manifest["format_version"] == 1
+        digest = version_1.digest(stored, manifest["architecture"]) if is_first else stored.digest
+        if digest != manifest["digest"]:
+            raise InputError(f"{name}: damaged model folder: {WEIGHTS}: it does not match {MANIFEST}")
+    return version_1.migrated(stored) if is_first else stored
+
+
+def _find_folder(model: str | Path) -> Path:
+    folder = Path(model)
     if isinstance(model, str) and model in shipped_models():
         if (folder / MANIFEST).exists() and not folder.samefile(SHIPPED / model):
             raise InputError(f"'{model}' is both a shipped model and a folder here; write ./{model} for the folder")
         folder = SHIPPED / model
     if not folder.is_dir():
-        raise InputError(f"{name}: neither a model folder nor a shipped model ({', '.join(shipped_models())})")
+        raise InputError(f"{model}: neither a model folder nor a shipped model ({', '.join(shipped_models())})")
     if not (folder / MANIFEST).exists():
-        cause = "its training has not finished" if (folder / ".training").exists() else f"it has no {MANIFEST}"
-        raise InputError(f"{name}: not a model folder: {cause}")
-    part = MANIFEST
+        cause = "its training has not finished" if (folder / SCRATCH).exists() else f"it has no {MANIFEST}"
+        raise InputError(f"{model}: not a model folder: {cause}")
+    return folder
+
+
+@contextmanager
+def _reading(name: str, file: str) -> Iterator[None]:
     try:
-        manifest = _read_manifest(folder / MANIFEST, name)
-        architecture, counts = (_architecture(manifest["architecture"]), np.zeros(N_ELEMENTS, np.int64))
-        counts[[NUMBERS[symbol] for symbol in manifest["elements"]]] = list(manifest["elements"].values())
-        tuned, scale, card = (manifest["finetune_elements"], str(manifest["energy_scale"]), dict(manifest["card"]))
-        tuned, digest = tuned and tuple(NUMBERS[symbol] for symbol in tuned), manifest["digest"]
-        part = SEEN
-        seen = _read_arrays(folder / SEEN)["keys"]
-        part = WEIGHTS
-        weights = {
-            k: v.astype(np.float32) if v.dtype == np.float16 else v for k, v in _read_arrays(folder / WEIGHTS).items()
-        }
-        loaded = Model(name, architecture, scale, weights, counts, seen, tuned, card)
-        if loaded.digest != digest:
-            raise ValueError(f"it does not match {MANIFEST}")
+        yield
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        raise InputError(f"{name}: damaged model folder: {part}: {cause}") from None
-    return loaded
+        raise InputError(f"{name}: damaged model folder: {file}: {cause}") from None
 
 
 def _read_manifest(path: Path, name: str) -> dict[str, Any]:
@@ -120,15 +132,61 @@ def _read_manifest(path: Path, name: str) -> dict[str, Any]:
             f"{name}: model format version {manifest['format_version']} is newer than this release's "
             f"{FORMAT_VERSION}; upgrade irnet-screen"
         )
+    if manifest["format_version"] == 1:
+        return manifest | {"encoding_version": version_1.ENCODING_VERSION, "probes": {}}
     return manifest
 
 
-def _architecture(fields: dict[str, Any]) -> Architecture:
-    rest = {name: value for name, value in fields.items() if name != "kind"}
-    return _KINDS[fields["kind"]](**rest | {"widths": tuple(fields["widths"])})
+def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats], compositions: Floats) -> Model:
+    counts = np.zeros(N_ELEMENTS, np.int64)
+    for symbol, count in manifest["elements"].items():
+        counts[NUMBERS[symbol]] = count
+    tuned = manifest["finetune_elements"]
+    return Model(
+        name=name,
+        architecture=_architecture_from(manifest, name),
+        energy_scale=str(manifest["energy_scale"]),
+        weights=weights,
+        element_counts=counts,
+        fitted_compositions=compositions,
+        finetune_elements=tuned and tuple(NUMBERS[symbol] for symbol in tuned),
+        card=dict(manifest["card"]),
+        probes={probe: float(energy) for probe, energy in manifest["probes"].items()},
+    )
 
 
-def _read_arrays(path: Path) -> dict[str, Any]:
+def _architecture_from(manifest: dict[str, Any], name: str) -> Architecture:
+    """A field that the folder lacks takes its default. Anything that this release lacks is refused."""
+    settings = dict(manifest["architecture"])
+    kind = settings.pop("kind")
+    classes = {architecture.kind: type(architecture) for architecture in ARCHITECTURES.values()}
+    encoding = ENCODINGS.get(settings["reads"])
+    if kind not in classes:
+        lacking = f"the network {kind!r}"
+    elif unknown := settings.keys() - {field.name for field in fields(classes[kind])}:
+        lacking = f"the setting {min(unknown)!r}"
+    elif encoding is None or encoding.version != manifest["encoding_version"]:
+        lacking = f"version {manifest['encoding_version']} of the encoding {settings['reads']!r}"
+    else:
+        settings["widths"] = tuple(settings["widths"])
+        return classes[kind](**settings)
+    raise InputError(f"{name}: needs {lacking}, which this release lacks; upgrade irnet-screen")
+
+
+def _narrowed(array: Floats) -> Floats:
+    """In half precision if that loses nothing, as with the blocks' matrices once trained."""
+    if array.dtype != np.float32:
+        return array
+    with np.errstate(over="ignore"):
+        half = array.astype(np.float16)
+    return half if np.array_equal(half, array) else array
+
+
+def _widened(array: Floats) -> Floats:
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def _read_arrays(path: Path) -> dict[str, Floats]:
     with zipfile.ZipFile(path) as archive:
         if sum(info.file_size for info in archive.infolist()) > MAX_MODEL_BYTES:
             raise ValueError(f"over the limit of {MAX_MODEL_BYTES >> 30} GB")

@@ -1,13 +1,14 @@
 """A trained model: everything that a prediction depends on, and the record of how it was made."""
 
 import hashlib
+import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from featurize.crystals.arrays import Ints
+from featurize.crystals.arrays import Floats, Ints
 from train.networks.architectures import Architecture
 
 #: A model or hull whose energy scale nobody has stated. It matches no other, itself included.
@@ -22,17 +23,25 @@ class Model:
     architecture: Architecture
     energy_scale: str
     #: the network's arrays by path, then those under "spread/" and, once fine-tuned, "correction/"
-    weights: dict[str, Any]
+    weights: dict[str, Floats]
     element_counts: Ints  #: training rows that hold each element
-    seen: Ints  #: the sorted composition keys of all rows that it was fitted to
-    finetune_elements: tuple[int, ...] | None = None
+    fitted_compositions: Ints  #: the sorted composition keys of all rows that it was fitted to
+    finetune_elements: tuple[int, ...] | None = None  #: None if its energy scale holds for all that it knows
     card: dict[str, Any] = field(default_factory=dict)
+    probes: dict[str, float] = field(default_factory=dict)  #: its energies of the probe crystals when it was trained
 
     @cached_property
     def digest(self) -> str:
-        """Changes with anything that a prediction depends on."""
-        hashed = hashlib.sha256(repr((self.architecture, self.finetune_elements)).encode())
-        for array in (self.element_counts, *(self.weights[name] for name in sorted(self.weights))):
+        """A hash of the arrays, the kind of network and what it reads.
+
+        The architecture's other settings are left out, so that a release may add some. The arrays'
+        shapes and the probes hold a model to those.
+        """
+        arrays = {"element_counts": self.element_counts, **dict(sorted(self.weights.items()))}
+        shapes = {name: array.shape for name, array in arrays.items()}
+        facts = [self.architecture.kind, self.architecture.reads, self.finetune_elements, shapes]
+        hashed = hashlib.sha256(json.dumps(facts).encode())
+        for array in arrays.values():
             hashed.update(np.ascontiguousarray(array).data)
         return hashed.hexdigest()[:16]
 
