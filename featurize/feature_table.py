@@ -16,8 +16,10 @@ from featurize.graphs.encoding import encode
 from featurize.io.counting import counted, describe_counts
 from featurize.io.layouts import Layout, with_kept
 from featurize.io.output import check_output, new_record, scan, write_table
-from featurize.io.source import Part, Source
+from featurize.io.parts import Part
+from featurize.io.source import Source
 from featurize.io.tables.reading import Data
+from featurize.options import check_number
 from featurize.runtime.resources import usable_cores
 from featurize.runtime.workers import parallel_map
 from featurize.ward.features import FEATURE_LABELS
@@ -54,12 +56,24 @@ def featurize(
     id_column: str | None = None,
     structure_column: str | None = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """`material_id`, `formula`, `status` and Ward's 271 features, one row for each input row.
+    """Compute Ward's 271 features of each structure.
 
-    With an `output` file the rows stream to it, and a lazy scan of that file is returned.
+    Args:
+        structures: Files, folders, archives or globs; a frame; pymatgen or ASE objects; or `{id: structure}`.
+        output: A `.parquet` or `.csv` file for the rows to stream to.
+        keep: Input columns to copy to the output.
+        workers: How many work in parallel; by default one for each core.
+        id_column: The column of ids, if it has none of the usual names.
+        structure_column: The column of structures, if it has none of the usual names.
+
+    Returns:
+        One row for each input row: `material_id`, `formula`, `status`, the features under matminer's
+        labels, and `detail`, which says why a row has none. With an `output`, a lazy scan of that file.
     """
-    started, workers = time.monotonic(), workers or usable_cores()
-    source = Source(structures, Layout(id_column, structure_column, tuple(keep)))
+    check_number("workers", workers, least=1, whole=True)
+    started = time.monotonic()
+    workers = workers or usable_cores()
+    source = Source(structures, Layout(id_column, structure_column, (keep,) if isinstance(keep, str) else tuple(keep)))
     counts = Counter[str]()
     frames = parallel_map(lambda part: _feature_frame(part, workers), source.parts(), workers)
     frames = counted(frames, counts, source.name, source.known_rows, "Featurizing")
@@ -76,4 +90,4 @@ def _feature_frame(part: Part, workers: int) -> pl.DataFrame:
     features, status, *_ = encode(chunk, "ward")
     table = pl.DataFrame(np.asarray(features), FEATURE_LABELS, orient="row", nan_to_null=bool(status.any()))
     about = [chunk.columns["material_id"], reduced_formulas(chunk.compositions), status_column(status)]
-    return with_kept(pl.DataFrame(about).hstack(table), chunk)
+    return with_kept(pl.DataFrame([*about, *table, chunk.details(status)]), chunk)

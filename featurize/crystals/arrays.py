@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Floats = NDArray[Any]
 Ints = NDArray[Any]
 Bools = NDArray[np.bool_]
+#: Each a string or None.
+Texts = NDArray[np.object_]
 
 
 def offsets_of(counts: Ints) -> Ints:

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from featurize.crystals.arrays import Bools, Floats, Ints, any_in_row, gather, offsets_of, row_of_each, runs
+from featurize.crystals.arrays import Floats, Ints, gather, offsets_of, row_of_each, runs
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS
-from featurize.crystals.status import MAX_SITES, Status
+
+if TYPE_CHECKING:
+    from pymatgen.core import Structure
 
 
 @dataclass(frozen=True)
@@ -28,32 +30,6 @@ class Crystals:
         kinds = {"lattice": "f8", "species": "u1", "frac_coords": "f8", "offsets": "i8", "status": "u1"}
         for name, kind in kinds.items():
             object.__setattr__(self, name, np.require(getattr(self, name), kind, ["C", "W"]))
-
-    @classmethod
-    def checked(
-        cls, lattice: Floats, species: Ints, coords: Floats, offsets: Ints, status: Ints, cartesian: Bools
-    ) -> Self:
-        """From a reader's arrays: convert Cartesian rows, and give a status to rows that need one.
-
-        What takes geometry to see, such as overlapping sites, is left to the tessellation.
-        """
-        n_sites = np.diff(offsets)
-        finite = np.isfinite(lattice).all(axis=(1, 2))
-        faults = {
-            Status.UNREADABLE: (n_sites == 0) | ~finite | any_in_row(3 * offsets, ~(np.abs(coords) < 1e9).ravel()),
-            Status.TOO_MANY_SITES: n_sites > MAX_SITES,
-            Status.UNSUPPORTED_ELEMENT: any_in_row(offsets, species == 0),
-        }
-        for code, faulty in faults.items():
-            status = np.where((status == Status.OK) & faulty, code, status)
-        if cartesian.any():
-            a, b, c = lattice.transpose(1, 0, 2)
-            with np.errstate(all="ignore"):  # A flat cell is refused before its sites are read.
-                dual = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)], axis=1)
-                dual /= (dual[:, 0] * a).sum(axis=1)[:, None, None]
-                dual[~cartesian] = np.eye(3)
-                coords = np.einsum("sij,sj->si", np.repeat(dual, n_sites, axis=0), coords)
-        return cls(lattice, species, coords, offsets, status)
 
     @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
@@ -102,7 +78,7 @@ class Crystals:
         np.put_along_axis(table, old, new, axis=1)
         return replace(self, species=table[row_of_each(self.offsets), self.species])
 
-    def to_pymatgen(self, row: int) -> Any:
+    def to_pymatgen(self, row: int) -> "Structure":
         """One crystal as a pymatgen `Structure`."""
         from pymatgen.core import Structure
 

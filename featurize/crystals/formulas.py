@@ -1,5 +1,7 @@
 """Chemical formulas to compositions and back, a whole column at a time."""
 
+from functools import lru_cache
+
 import numpy as np
 import polars as pl
 
@@ -25,6 +27,9 @@ _DOUBLED = {gas: f"{gas}2" for gas in ("H", "N", "O", "F", "Cl")} | {
 def parse_formulas(formulas: pl.Series) -> Compositions:
     """Read formulas such as `Ca(OH)2`, `Fe0.5 Ni0.5` or `TiO₂`. A bad one gives an empty row.
 
+    Args:
+        formulas: One formula a row.
+
     >>> reduced_formulas(parse_formulas(pl.Series(["O6 Sr2Ti2", "H2O2Ca", "?"]))).to_list()
     ['SrTiO3', 'Ca(HO)2', None]
     """
@@ -34,8 +39,24 @@ def parse_formulas(formulas: pl.Series) -> Compositions:
     return Compositions.tally(*_parse(text, len(formulas), _BY_LETTERS))
 
 
+@lru_cache(4096)
+def formula_terms(formula: str) -> tuple[tuple[int, float], ...]:
+    """One formula's (atomic number, amount) pairs in the order written; none if it is no formula.
+
+    >>> formula_terms("Mg (O H)2"), formula_terms("rock salt")
+    (((12, 1.0), (8, 2.0), (1, 2.0)), ())
+    """
+    line = " ".join(formula.split()) + "\n"
+    species, _, amounts = _parse(np.frombuffer(line.encode(errors="replace"), np.uint8), 1, _BY_LETTERS)
+    return tuple(zip(species.tolist(), amounts.tolist(), strict=True))
+
+
 def reduced_formulas(compositions: Compositions) -> pl.Series:
-    """The `formula` column, spelled as pymatgen's `reduced_formula`; null for an empty row."""
+    """The `formula` column, spelled as pymatgen's `reduced_formula`; null for an empty row.
+
+    Args:
+        compositions: As from `parse_formulas` or `Crystals.compositions`.
+    """
     electronegativity = np.where(elements.HAS_ELECTRONEGATIVITY, elements.ELECTRONEGATIVITY, np.nan)
     text = _spell(compositions.elements, compositions.amounts, compositions.offsets, _LETTERS, electronegativity)
     lines = pl.Series("formula", [text.tobytes().decode()]).str.split("\n")[0][:-1]

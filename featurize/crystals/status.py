@@ -1,10 +1,12 @@
 """Why a row has no features or prediction, and the limits behind those reasons."""
 
 from enum import IntEnum
-
-import polars as pl
+from typing import TYPE_CHECKING
 
 from featurize.crystals.arrays import Ints
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MAX_SITES = 10_000
 #: Å. Nuclei closer than this are a mistake in the file; H2 has 0.74.
@@ -30,22 +32,8 @@ class Status(IntEnum):
 STATUS_NAMES = [status.name.lower() for status in Status]
 
 
-_MEANINGS = {
-    Status.OK: None,
-    Status.DISORDERED: "a site is only partly occupied",
-    Status.OVERLAPPING_SITES: f"two sites are closer than {MIN_DISTANCE} Å",
-    Status.DEGENERATE_CELL: "the cell is missing, flat, or past the limits on its edges or empty space",
-    Status.UNSUPPORTED_ELEMENT: "a species is no element, or one that the model never saw",
-    Status.TOO_MANY_SITES: f"more than {MAX_SITES:,} sites",
-    Status.UNREADABLE: "the structure is damaged or incomplete",
-}
-
-
-def meanings(codes: Ints) -> pl.Series:
-    """What each status means, in words; null where it is OK."""
-    return pl.Series("detail", [_MEANINGS[status] for status in Status], pl.String).gather(codes)
-
-
-def status_column(codes: Ints) -> pl.Series:
+def status_column(codes: Ints) -> "pl.Series":
     """The `status` column for these codes."""
+    import polars as pl  # The parsers' processes import this module, and start sooner without it.
+
     return pl.Series("status", STATUS_NAMES).gather(codes)

@@ -22,15 +22,17 @@ def counted(
     may_be_useless: bool = False,
 ) -> Iterator[pl.DataFrame]:
     """Pass frames on while counting statuses and showing progress. No usable row is an error."""
+    first_refusal = ""
     with progress_bar(title, total, "rows") as show:
         for frame in frames:
             counts.update(dict(frame["status"].value_counts().iter_rows()))
+            if not first_refusal and not counts["ok"] and len(frame) and "detail" in frame.columns:
+                first_refusal = f"; {frame['material_id'][0]!s:.80}: {frame['detail'][0]}"
             show(counts.total(), "")
             yield frame
     if not counts["ok"] and not may_be_useless:
-        raise NoUsableRowError(
-            f"{origin}: no usable row" + (f" ({listed_counts(counts)})" if counts else "; it is empty")
-        )
+        cause = f" ({listed_counts(counts)}){first_refusal}" if counts else "; it is empty"
+        raise NoUsableRowError(f"{origin}: no usable row{cause}")
 
 
 def describe_counts(counts: Counter[str], seconds: float, n_resumed: int = 0) -> str:

@@ -1,12 +1,10 @@
 """Any input as a stream of parts: cheap to cut here, and loaded by whichever worker gets them."""
 
 import hashlib
-import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -18,62 +16,31 @@ from featurize.crystals.chunk import Chunk
 from featurize.errors import InputError, first_line
 from featurize.io.files.listings import Listing, archive_files, folder_files, glob_files
 from featurize.io.files.streams import File
-from featurize.io.layouts import Layout, to_chunk
+from featurize.io.folders import candidate_files
+from featurize.io.formats.parsers import piece_fields
+from featurize.io.formats.splitting import STRUCTURE_FORMATS, structure_pieces
+from featurize.io.layouts import Layout
 from featurize.io.output import regrouped
-from featurize.io.structures.parsers import parse_structures
-from featurize.io.structures.splitting import structure_records
-from featurize.io.tables.columns import LINE, require_column
-from featurize.io.tables.parquet import parquet_frames, parquet_record, parquet_rows, parquet_schema
+from featurize.io.parts import UNLIKE_TYPES, Part, Pieces, batched_pieces
+from featurize.io.tables.columns import LINE, matches, require_column
+from featurize.io.tables.parquet import parquet_frames, parquet_rows, parquet_schema
 from featurize.io.tables.reading import Data, Payload, in_memory, is_path, table_payloads
-from featurize.io.tables.records import Records, batched
-from featurize.runtime.workers import in_parser_process, parallel_map
+from featurize.io.tables.records import batched
+from featurize.options import check_number
+from featurize.runtime.resources import usable_cores
+from featurize.runtime.workers import parallel_map
 
-log = logging.getLogger(__name__)
-_ONE_STRUCTURE_FORMATS = ("cif", "poscar", "xyz")
 #: A part is about this much of a table, which a core screens in a few tenths of a second.
 PART_BYTES = 700_000
-#: Starting processes costs more than parsing this many structures, divided by the workers, in threads.
-_ROWS_BEFORE_PROCESSES = 60_000
-_UNLIKE = "a kept column has types in the input's files that no one type can hold"
-
-
-@dataclass(frozen=True)
-class Part:
-    """Consecutive rows of one file, not yet interpreted."""
-
-    origin: str
-    first_row: int  #: from 0, over the whole input
-    payload: Payload
-    layout: Layout
-    kept_types: dict[Any, Any]  #: what the kept columns become, so that all the input's files agree
-
-    def __len__(self) -> int:
-        return len(self.payload)
-
-    def frame(self) -> pl.DataFrame:
-        """The rows as a table."""
-        return self.payload.to_frame(self.layout.names) if isinstance(self.payload, Records) else self.payload
-
-    def load(self, workers: int = 1) -> Chunk:
-        """Interpret the rows. Parsers hold the GIL, so with several workers they get processes."""
-
-        def parse(texts: Sequence[str | None]) -> Crystals:
-            if workers == 1 or self.first_row * workers < _ROWS_BEFORE_PROCESSES:
-                return parse_structures(texts)
-            return in_parser_process(parse_structures, texts, workers)
-
-        chunk = to_chunk(self.frame(), self.layout, self.origin, self.first_row, parse)
-        try:
-            return replace(chunk, columns=chunk.columns.cast(self.kept_types)) if self.kept_types else chunk
-        except pl.exceptions.PolarsError as error:
-            raise InputError(f"{self.origin}: {_UNLIKE} ({first_line(error)})") from None
+#: About the text of one small crystal, in any format.
+_TYPICAL_ROW_BYTES = 1000
 
 
 class Source:
     """Rows in a fixed order, from files or from memory."""
 
     def __init__(self, data: Data, layout: Layout | None = None):
-        self.layout, self._listings = layout or Layout(), list[Iterable[File]]()
+        self.layout, self._listings = layout or Layout(), list[Listing | list[File]]()
         self._memory: Any = None
         items = [data] if isinstance(data, str | os.PathLike) else data
         if isinstance(items, list | tuple) and items and all(map(is_path, items)):
@@ -131,6 +98,7 @@ class Source:
 
     def parts(self, start: int = 0, stop: int | None = None, part_bytes: int = PART_BYTES) -> Iterator[Part]:
         """Rows `start` to `stop`. Parquet is read from there; text is passed over unparsed."""
+        self._check_named_fields()
         for origin, first, payload in self._payloads(start, part_bytes):
             if stop is not None and first >= stop:
                 return
@@ -139,10 +107,12 @@ class Source:
             step = -(-len(payload) // max(1, round(size / part_bytes))) or 1
             for offset in range(low, high, step):
                 rows = payload.slice(offset, min(step, high - offset))
-                yield Part(origin, first + offset, rows, self.layout, self._kept_types)
+                yield Part(origin, first + offset, rows, self.layout, self._kept_types, self._rough_rows)
 
     def chunks(self, workers: int = 1) -> Iterator[Chunk]:
         """Every part, loaded."""
+        if workers == 1:
+            return map(Part.load, self.parts())
         return parallel_map(lambda part: part.load(workers), self.parts(), workers)
 
     @cached_property
@@ -162,38 +132,45 @@ class Source:
             empty = [pl.DataFrame(schema=list(zip(names, types, strict=True))) for types in schemas]
             return dict(pl.concat(empty, how="vertical_relaxed").schema) if empty else {}
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"{self.name}: {_UNLIKE} ({first_line(error)})") from None
+            raise InputError(f"{self.name}: {UNLIKE_TYPES} ({first_line(error)})") from None
 
-    def _files_of(self, path: Path) -> Iterable[File]:
+    def _files_of(self, path: Path) -> Listing | list[File]:
         if path.is_dir():
-            return Listing(path, self._with_candidates(folder_files(path), str(path)))
+            return Listing(path, candidate_files(partial(folder_files, path), self.layout, str(path)))
         return [File.known(path)] if path.exists() else glob_files(path)
 
-    def _with_candidates(self, files: Iterable[File], origin: str) -> Iterator[File]:
-        """A folder often has notes, a summary sheet or our own predictions too. Those are named."""
-        skipped = []
-        for file in files:
-            if self._holds_candidates(file):
-                yield file
-            else:
-                skipped.append(file.name)
-        if skipped:
-            log.warning("%s: skipped %d files without structures, such as %s", origin, len(skipped), min(skipped))
+    @cached_property
+    def _rough_rows(self) -> int:
+        """A guess from the number of files and the size of the first, to tell a long input from a short one."""
+        if self._memory is not None:
+            return len(self._memory)
+        size = 0
+        with suppress(OSError, StopIteration):
+            size = Path(next(self.files).origin).stat().st_size
+        return sum(map(len, self._listings)) + size // _TYPICAL_ROW_BYTES
 
-    def _holds_candidates(self, file: File) -> bool:
-        if file.format is None or file.name.lower().endswith(".txt"):
-            return False
-        if file.format in ("csv", "excel"):
-            first = next(table_payloads(file, self.layout.names), None)
-            return isinstance(first, pl.DataFrame) and self.layout.holds_structures(first.columns)
-        return file.format != "parquet" or parquet_record(file).get("kind") != "predictions"
+    def _check_named_fields(self) -> None:
+        """Among structure files, one that lacks a named field gets a null. That none has it is a mistake."""
+        missing = {*self.layout.keep, self.layout.id_column} - {None, "material_id"}
+        first = next(self.files, None)
+        if not missing or first is None or first.format not in (*STRUCTURE_FORMATS, "archive"):
+            return
+        seen: set[str] = set()
+        for _, _, payload in self._payloads(0, PART_BYTES):
+            if not isinstance(payload, Pieces):  # A table must have the columns itself.
+                return
+            seen.update(str(key) for piece in payload.items for key in piece_fields(piece))
+            if all(matches(seen, str(name)) for name in missing):
+                return
+        for name in missing:
+            require_column(sorted(seen), [str(name)], self.name)
 
-    def _payloads(self, start: int, part_bytes: int) -> Iterator[tuple[str, int, Payload]]:
+    def _payloads(self, start: int, part_bytes: int) -> Iterator[tuple[str, int, Payload | Pieces]]:
         first, names = 0, self.layout.names
         if isinstance(self._memory, pl.DataFrame):
             yield (self.name, 0, self._memory.with_row_index(LINE, 1) if LINE not in self._memory else self._memory)
             return
-        streams: Iterable[tuple[File | None, Iterable[Payload]]] = self._streams()
+        streams: Iterable[tuple[File | None, Iterable[Payload | Pieces]]] = self._streams()
         for file, payloads in streams if self._memory is None else [(None, batched(self._memory))]:
             if file and file.format == "parquet":
                 skipped = min(max(start - first, 0), parquet_rows(file))
@@ -202,21 +179,32 @@ class Source:
                 yield file.origin if file else self.name, first, payload
                 first += len(payload)
 
-    def _streams(self) -> Iterator[tuple[File | None, Iterable[Payload]]]:
-        """Each table by itself, and runs of small structure files together."""
-        files = chain.from_iterable(
-            self._with_candidates(archive_files(f), f.origin) if f.format == "archive" else [f] for f in self.files
-        )
-        for small, group in groupby(files, lambda f: f.format in _ONE_STRUCTURE_FORMATS):
-            if small:
-                yield None, batched(chain.from_iterable(map(structure_records, group)))
+    def _streams(self) -> Iterator[tuple[File | None, Iterable[Payload | Pieces]]]:
+        """Each table by itself, and runs of structure files together."""
+        for are_structures, group in groupby(self._unpacked_files(), lambda file: file.format in STRUCTURE_FORMATS):
+            if are_structures:
+                yield None, batched_pieces(chain.from_iterable(map(structure_pieces, group)))
             else:
                 yield from ((file, table_payloads(file, self.layout.names)) for file in group)
 
+    def _unpacked_files(self) -> Iterator[File]:
+        for file in self.files:
+            if file.format == "archive":
+                yield from candidate_files(partial(archive_files, file), self.layout, file.origin)
+            else:
+                yield file
 
-def read_crystals(data: Data) -> Crystals:
-    """A whole input as one batch."""
-    batches = [chunk.crystals for chunk in Source(data).chunks() if chunk.crystals is not None]
+
+def read_crystals(data: Data, workers: int | None = None) -> Crystals:
+    """A whole input as one batch, with a row for each input row. One that cannot be read has a `status`.
+
+    Args:
+        data: Files, folders, archives or globs; a frame; pymatgen or ASE objects; or `{id: structure}`.
+        workers: How many read in parallel; by default one for each core.
+    """
+    check_number("workers", workers, least=1, whole=True)
+    source = Source(data)
+    batches = [chunk.crystals for chunk in source.chunks(workers or usable_cores()) if chunk.crystals is not None]
     if not batches:
-        raise InputError(f"{Source(data).name}: no structures")
+        raise InputError(f"{source.name}: no structures")
     return Crystals.concat(batches)

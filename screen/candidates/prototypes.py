@@ -18,8 +18,8 @@ from featurize.crystals.batch import Crystals
 from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.status import STATUS_NAMES
 from featurize.errors import InputError
+from featurize.io.formats.parsers import parse_values
 from featurize.io.source import Source
-from featurize.io.structures.parsers import parse_structures
 from featurize.io.tables.columns import plain
 from featurize.io.tables.reading import Data
 from featurize.options import option
@@ -106,7 +106,7 @@ def _from_library(name: str) -> Prototype | None:
         labels = ", ".join(entry["tags"]["aflow"] for entry in found)
         raise InputError(f"{option('prototype', name)}: could be any of {labels}; give one of those")
     if found:
-        return Prototype(name, parse_structures([json.dumps(found[0]["snl"])]))
+        return Prototype(name, parse_values([found[0]["snl"]]).crystals())
     if Path(name).exists() or "*" in name:
         return None
     known = sorted({name for entry in entries for name in _names(entry["tags"])})

@@ -14,7 +14,7 @@ from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS, SYMBOLS
 from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError, first_line
-from featurize.io.structures.parsers import decode_dict
+from featurize.io.structures.dicts import decode_dict
 from featurize.io.tables.columns import row_name
 
 _WHOLE = ("entry", "computed_structure_entry")

@@ -163,7 +163,7 @@ def test_one_structure_and_many_blocks(structures, predictions, tmp_path):
 
 
 def test_parsers_in_processes_keep_the_order(structures, predictions, monkeypatch):
-    monkeypatch.setattr("featurize.io.source._ROWS_BEFORE_PROCESSES", 2000)
+    monkeypatch.setattr("featurize.io.parts._ROWS_WORTH_PROCESSES", 2000)
     repeats = 4500 // len(structures) + 1
     found = screen.run(pl.DataFrame({"cif": [s.to(fmt="cif") for s in structures] * repeats}), workers=2)
     assert_same(found, pl.concat([predictions] * repeats), named=False)

@@ -24,10 +24,21 @@ class Listing:
     """Files below one folder. Their names are held as one string, because there may be millions."""
 
     def __init__(self, folder: Path, files: Iterable[File]):
-        self._folder, self._names = folder, "\0".join(sorted((file.name for file in files), key=natural_order))
+        names = sorted((file.name for file in files), key=natural_order)
+        self._prefix = _prefix(folder)
+        self._names = "\0".join(names)
+        self._count = len(names)
+
+    def __len__(self) -> int:
+        return self._count
 
     def __iter__(self) -> Iterator[File]:
-        return (File.at(self._folder / name[0], name[0]) for name in re.finditer("[^\0]+", self._names))
+        return (File(self._prefix + name[0], name[0]) for name in re.finditer("[^\0]+", self._names))
+
+
+def _prefix(folder: Path) -> str:
+    """What stands before a name in the path of a file below this folder."""
+    return str(folder / "x")[:-1]
 
 
 def natural_order(name: str) -> str:
@@ -36,14 +47,19 @@ def natural_order(name: str) -> str:
     >>> sorted(["a10.cif", "ab.cif", "a2.cif", "a02.cif", "a.cif"], key=natural_order)
     ['a02.cif', 'a2.cif', 'a10.cif', 'a.cif', 'ab.cif']
     """
-    return _NUMBER.sub(lambda number: f"\0{chr(len(number[1]))}{number[1]}", name) + f"\0\0{name}"
+    parts = _NUMBER.split(name)
+    for place in range(1, len(parts), 2):
+        parts[place] = f"\0{chr(len(parts[place]))}{parts[place]}"
+    return f"{''.join(parts)}\0\0{name}"
 
 
 def folder_files(folder: Path) -> Iterator[File]:
     """Every file below a folder that is not hidden, in no order."""
-    for parent, _, names in os.walk(folder):
+    prefix = _prefix(folder)
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not _HIDDEN.match(name)]
         below = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        yield from (File.at(Path(parent, name), below + name) for name in names if not _HIDDEN.search(below + name))
+        yield from (File(prefix + below + name, below + name) for name in names if name[0] != ".")
 
 
 def glob_files(pattern: Path) -> Listing:

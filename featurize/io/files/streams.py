@@ -4,15 +4,13 @@ import bz2
 import gzip
 import io
 import lzma
-import posixpath
+import os
 import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +20,7 @@ from featurize.errors import InputError, first_line
 MAX_RECORD = 16 << 20
 #: Bytes of a file that cannot be streamed.
 MAX_IN_MEMORY = 256 << 20
-_COMPRESSED = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
+_SMALL_FILE = 1 << 16
 _CODECS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _FORMATS = {
     "parquet": ("parquet", "pq"),
@@ -33,68 +31,103 @@ _FORMATS = {
     "cif": ("cif",),
     "poscar": ("vasp", "poscar"),
     "xyz": ("xyz", "extxyz"),
+    "res": ("res",),
+    "traj": ("traj",),
+    "db": ("db",),
+    "espresso": ("pwo", "out"),
     "archive": ("zip", "tar", "tgz"),
 }
 _FORMAT_OF = {ending: name for name, endings in _FORMATS.items() for ending in endings}
 KNOWN_ENDINGS = ", ".join(f".{ending}" for ending in _FORMAT_OF)
+_POSCAR_NAME = re.compile("POSCAR|CONTCAR", re.IGNORECASE)
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
-@dataclass(frozen=True)
 class File:
-    """A file on disk or in an archive."""
+    """A file on disk or in an archive. Its name is cut up by hand: pathlib would take longer than reading it."""
 
-    origin: str  #: for messages
-    name: str  #: relative to the folder or archive that the user named
-    open_raw: Callable[[], IO[bytes]]
-    path: Path | None = None
+    __slots__ = ("_codec", "_opener", "_stem", "format", "name", "origin")
+
+    def __init__(self, origin: str, name: str, opener: Callable[[], IO[bytes]] | None = None):
+        self.origin = origin  #: the path on disk, or else a name for messages
+        self.name = name  #: relative to the folder or archive that the user named
+        self._opener = opener  # None for a file on disk
+        plain = name.removeprefix("./")
+        stem, _, ending = plain.rpartition(".")
+        self._codec = _CODECS.get(ending.lower()) if stem else None
+        if self._codec:
+            plain = stem
+            stem, _, ending = plain.rpartition(".")
+        #: A key of `_FORMATS` or "vasprun", from the name alone; None if it is unknown.
+        self.format = _FORMAT_OF.get(ending.lower()) if stem else None
+        self._stem = stem
+        if self.format is None:
+            base = plain.rpartition("/")[2]
+            if ending.lower() == "xml" and "vasp" in base.lower():
+                self.format = "vasprun"
+            elif _POSCAR_NAME.search(base):
+                self.format, self._stem = "poscar", plain
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "File":
         """A file on disk."""
-        return cls(str(path), name or path.name, lambda: path.open("rb"), path)
+        return cls(str(path), name or path.name)
 
     @classmethod
     def known(cls, path: Path, name: str | None = None) -> "File":
         """A file on disk that the user named, and that must therefore be of a known format."""
         if (file := cls.at(path, name)).format is None:
-            raise InputError(f"{path}: unknown kind of file; known are POSCAR and {KNOWN_ENDINGS}")
+            raise InputError(f"{path}: unknown kind of file; known are POSCAR, vasprun.xml and {KNOWN_ENDINGS}")
         return file
 
-    @cached_property
-    def _plain_name(self) -> tuple[str, str, str]:
-        """Folder, stem and ending, less any compression's. pathlib would take longer than reading the file."""
-        folder, name = posixpath.split(_COMPRESSED.sub("", self.name).removeprefix("./"))
-        return folder, *posixpath.splitext(name)
-
-    @cached_property
-    def format(self) -> str | None:
-        """A key of `_FORMATS`, from the name alone."""
-        _, stem, ending = self._plain_name
-        known = _FORMAT_OF.get(ending[1:].lower())
-        return known or ("poscar" if re.search("POSCAR|CONTCAR", (stem + ending).upper()) else None)
+    @property
+    def path(self) -> Path | None:
+        """None for a file in an archive."""
+        return None if self._opener else Path(self.origin)
 
     @property
     def material_id(self) -> str:
         """The name without its ending; for `mp-1/POSCAR`, the folder."""
-        folder, stem, ending = self._plain_name
-        if (stem + ending).upper() == "POSCAR" and folder:
-            return folder
-        return posixpath.join(folder, stem if ending[1:].lower() in _FORMAT_OF else stem + ending)
+        folder, _, base = self.name.removeprefix("./").rpartition("/")
+        is_bare_poscar = base.upper().partition(".")[0] == "POSCAR" and base.count(".") == bool(self._codec)
+        return folder if folder and is_bare_poscar else self._stem
+
+    def open_raw(self) -> IO[bytes]:
+        """The bytes as they are stored."""
+        return self._opener() if self._opener else open(self.origin, "rb")  # noqa: PTH123
 
     @contextmanager
     def open(self) -> Iterator["Metered"]:
         """The decompressed bytes. Damage, here or while they are read, becomes an `InputError`."""
         with self.blamed(), self.open_raw() as raw:
-            if ending := _COMPRESSED.search(self.name):
-                with _CODECS[ending[1].lower()](raw) as plain:
+            if self._codec:
+                with self._codec(raw) as plain:
                     yield Metered(plain, self.origin)
             else:
                 yield Metered(raw, self.origin)
 
+    def small_content(self) -> bytes | None:
+        """All of a small plain file on disk, at a tenth of the cost of `open`; None for any other, or on a fault."""
+        if self._opener or self._codec:
+            return None
+        try:
+            descriptor = os.open(self.origin, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            try:
+                content = os.read(descriptor, _SMALL_FILE)
+                return None if os.read(descriptor, 1) else content
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+
+    def head(self) -> bytes:
+        """The first bytes, decompressed."""
+        with self.open() as stream:
+            return stream.read(_SMALL_FILE) or b""
+
     def seekable(self) -> Path | io.BytesIO:
         """For the formats that are read from their end."""
-        if self.path and not _COMPRESSED.search(self.name):
+        if self.path and not self._codec:
             return self.path
         with self.open() as stream:
             stream.limit = MAX_IN_MEMORY

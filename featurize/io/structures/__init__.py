@@ -1,1 +1,1 @@
-"""Structures in every format, as `Crystals`."""
+"""Structures as arrays, dicts and Python objects, and what every parser gives."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from featurize.crystals.status import Status
-from featurize.io.structures.cells import Cell, RefusedError, atomic_numbers, check_occupancy
+from featurize.io.structures.cells import NO_CELL, Cell, RefusedError, atomic_numbers, check_occupancy, check_periodic
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
@@ -38,6 +38,8 @@ def dict_cell(record: Mapping[str, Any]) -> Cell:
     if "lattice_mat" in record:
         species = atomic_numbers(record["elements"])
         return Cell(record["lattice_mat"], species, record["coords"], bool(record.get("cartesian")))
+    if "sites" not in record:
+        raise RefusedError("the dict is neither pymatgen's (with 'sites') nor JARVIS's (with 'lattice_mat')")
     sites = record["sites"]
     for number, site in enumerate(sites, 1):
         if len(site["species"]) > 1:
@@ -45,9 +47,10 @@ def dict_cell(record: Mapping[str, Any]) -> Cell:
         occupancy = site["species"][0].get("occu")
         if occupancy is not None and occupancy != 1:
             check_occupancy(number, float(occupancy))
-    species = atomic_numbers([site["species"][0]["element"] for site in sites])
+    species = atomic_numbers([site["species"][0]["element"] for site in sites], by_name=True)
     if not record.get("lattice"):
-        raise RefusedError("a molecule has no cell", Status.DEGENERATE_CELL)
+        raise RefusedError(NO_CELL, Status.DEGENERATE_CELL)
+    check_periodic(record["lattice"].get("pbc") or ())
     return Cell(record["lattice"]["matrix"], species, [site["abc"] for site in sites])
 
 

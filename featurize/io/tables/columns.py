@@ -22,6 +22,16 @@ ID_NAMES = (
     "task_id",
     "id",
 )
+NATIVE = ("lattice", "species", "frac_coords")
+STRUCTURE_NAMES = (
+    "initial_structure",
+    "structure",
+    "cif",
+    "atoms",
+    "poscar",
+    "computed_structure_entry",
+    "entry",
+)
 FORMULA_NAMES = (
     "formula",
     "formula_pretty",

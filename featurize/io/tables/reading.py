@@ -1,22 +1,30 @@
 """A table in any format, on disk or in memory, as frames."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import polars as pl
 
 from featurize.errors import InputError
 from featurize.io.files.streams import File
+from featurize.io.structures.objects import is_structure
 from featurize.io.tables.columns import DAMAGE, row_name
 from featurize.io.tables.parquet import parquet_frames
-from featurize.io.tables.records import Records, batched, json_records, jsonl_lines
+from featurize.io.tables.records import Records, batched, json_records, jsonl_lines, records_by_id
 from featurize.io.tables.spreadsheets import csv_frames, excel_frames
 
-#: A path, folder or glob, or a list of them; a Polars or pandas frame; or any number of pymatgen
-#: structures, ASE atoms or dicts.
-Data = Any
+if TYPE_CHECKING:
+    import pandas as pd
+    from ase import Atoms
+    from pymatgen.core import IStructure
+    from pymatgen.entries import Entry
+
+#: A path, folder or glob; or one structure as an object, a dict or text.
+One: TypeAlias = "str | os.PathLike[str] | IStructure | Atoms | Entry | Mapping[str, Any]"
+#: One of those or any number of them; `{id: structure}`; or a Polars or pandas frame.
+Data: TypeAlias = "One | Iterable[One] | Mapping[Any, One] | pl.DataFrame | pl.LazyFrame | pd.DataFrame"
 Payload = pl.DataFrame | Records
 
 
@@ -50,6 +58,7 @@ def table_frames(
 
 
 def table_payloads(file: File, names: Sequence[str], all_columns: bool = False) -> Iterator[Payload]:
+    """A file's rows, a batch at a time. Columns other than `names` may be left unread."""
     match file.format:
         case "parquet":
             yield from parquet_frames(file, None if all_columns else names)
@@ -65,16 +74,23 @@ def table_payloads(file: File, names: Sequence[str], all_columns: bool = False) 
             raise InputError(f"{file.origin}: not a table")
 
 
-def is_path(item: Any) -> bool:
+def is_path(item: object) -> TypeGuard[str | os.PathLike[str]]:
+    """A structure's text has several lines, and a path has one."""
     return isinstance(item, os.PathLike) or (isinstance(item, str) and "\n" not in item)
 
 
-def in_memory(data: Data) -> pl.DataFrame | Sequence[Any]:
+def in_memory(data: Any) -> pl.DataFrame | Sequence[Any]:
+    """Rows that are not in files, as a frame or as one record or structure each."""
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     if isinstance(data, pl.DataFrame):
         return data.to_dicts() if pl.Object in data.dtypes else data
     if hasattr(data, "reset_index") and hasattr(data, "columns"):  # pandas; ids are often its index
         return list(data.reset_index(drop=data.index.name in (None, *data.columns)).to_dict("records"))
-    single = isinstance(data, str | dict) or hasattr(data, "frac_coords") or hasattr(data, "positions")
-    return [data] if single else list(data)
+    if isinstance(data, Mapping):
+        return records_by_id(data) or [data]
+    if isinstance(data, str) or (not hasattr(data, "iloc") and is_structure(data)):
+        return [data]
+    if not isinstance(data, Iterable):
+        raise InputError(f"an object of type {type(data).__name__} is neither a path, a table nor structures")
+    return list(data)

@@ -1,6 +1,7 @@
 """JSON, JSON Lines and Python objects: one record a row, made into a frame by a worker."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -13,17 +14,19 @@ import polars as pl
 from featurize.errors import InputError
 from featurize.io.files.streams import File, Metered, TooLargeError
 from featurize.io.structures.dicts import decode_json
-from featurize.io.tables.columns import DAMAGE, ID_NAMES, LINE, matches
+from featurize.io.structures.objects import STRUCTURE_KEYS, is_structure
+from featurize.io.tables.columns import DAMAGE, ID_NAMES, LINE, NATIVE, STRUCTURE_NAMES, matches
 
 MAX_JSON_DEPTH = 1000
 _BATCH_ROWS, _BATCH_BYTES = 512, 2 << 20
 _READ_SIZE = 1 << 18  # ijson scans an unfinished string again after each read.
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
-_STRUCTURE_KEYS = {"sites", "lattice_mat"}
 #: How a structure's own dict begins, as against a column of them.
-_STRUCTURE_STARTS = {"@module", "@class", "lattice", "charge", *_STRUCTURE_KEYS}
+_STRUCTURE_STARTS = {"@module", "@class", "lattice", "charge", *STRUCTURE_KEYS}
 _LIST_KEYS = ("entries", "data")
+#: What Python writes for numbers that JSON does not have.
+_NOT_FINITE = re.compile(rb"NaN|-?Infinity")
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,22 @@ class Records:
 
     def to_frame(self, wanted: Sequence[str] | None) -> pl.DataFrame:
         """A frame of text, like a CSV's: nested values are JSON. Unwanted columns are nulls."""
+        return self.split(wanted, ())[0]
+
+    def split(self, wanted: Sequence[str] | None, apart: Sequence[str]) -> tuple[pl.DataFrame, dict[str, list[Any]]]:
+        """The frame, and the values of the columns named in `apart` as they are, without a trip through text."""
         rows = [_flattened(item) for item in self.items]
         names = list(dict.fromkeys(str(name) for row in rows for name in row or ()))
         read = set(names if wanted is None else matches(names, *wanted))
         columns = [
-            pl.Series(name, [_text(row.get(name)) if row else None for row in rows], pl.String)
+            pl.Series(name, [as_text(row.get(name)) if row else None for row in rows], pl.String)
             if name in read
             else pl.Series(name, [None] * len(rows))
             for name in names
         ]
         damage = pl.Series(DAMAGE, [None if row else "is not a JSON object" for row in rows], pl.String)
-        return pl.DataFrame([*columns, damage]).with_row_index(LINE, self.first_line)
+        values = {name: [row.get(name) if row else None for row in rows] for name in matches(names, *apart)}
+        return pl.DataFrame([*columns, damage]).with_row_index(LINE, self.first_line), values
 
 
 def _flattened(item: Any) -> dict[str, Any] | None:
@@ -64,10 +72,12 @@ def _flattened(item: Any) -> dict[str, Any] | None:
             return None
     if isinstance(item, str):
         return {"structure" if "\n" in item else "formula": item}
-    if not isinstance(item, Mapping) or _STRUCTURE_KEYS & item.keys():
+    if not isinstance(item, Mapping) or STRUCTURE_KEYS & item.keys():
         own = item.get("properties") if isinstance(item, Mapping) else None
         own = own or getattr(item, "properties", None) or getattr(item, "info", None)
-        return (dict(own) if isinstance(own, Mapping) else {}) | {"structure": item}
+        own = {str(key): value for key, value in own.items()} if isinstance(own, Mapping) else {}
+        shadowing = matches(own, *STRUCTURE_NAMES, *NATIVE) if own else ()
+        return {key: value for key, value in own.items() if key not in shadowing} | {"structure": item}
     flat: dict[str, Any] = {}
     for key in ("data", "attributes"):
         if isinstance(item.get(key), Mapping):
@@ -75,28 +85,32 @@ def _flattened(item: Any) -> dict[str, Any] | None:
     return flat | {key: value for key, value in item.items() if value is not None or key not in flat}
 
 
-def _text(value: Any) -> str | None:
+def records_by_id(structures: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
+    """The rows of `{id: structure}`; None if the mapping is itself one structure or record."""
+    values = [value for value in structures.values() if value is not None]
+    if not values or not all(is_structure(value) or (isinstance(value, str) and "\n" in value) for value in values):
+        return None
+    if len(matches(map(str, structures), *STRUCTURE_NAMES, *ID_NAMES)) == len(structures):
+        return None
+    return [(_flattened(value) or {}) | {ID_NAMES[0]: str(key)} for key, value in structures.items()]
+
+
+def as_text(value: Any) -> str | None:
+    """A value as a cell of text: JSON, unless it is text already."""
     if value is None or isinstance(value, str):
         return value
     try:
         return orjson.dumps(value, _jsonable, orjson.OPT_NON_STR_KEYS).decode()
-    except TypeError:  # too deeply nested, or no structure at all
+    except TypeError:  # too deeply nested, or of a type that JSON does not have
         return "?"
 
 
 def _jsonable(value: Any) -> Any:
-    """pymatgen structures and ASE atoms, told by their attributes so that neither is imported."""
-    if hasattr(value, "frac_coords") and hasattr(value, "lattice"):
-        species = [site.specie.symbol for site in value] if value.is_ordered else None
-        return {"lattice_mat": value.lattice.matrix, "coords": value.frac_coords, "elements": species}
-    if hasattr(value, "cart_coords"):  # a pymatgen molecule
-        return {"lattice_mat": [0.0] * 9, "coords": value.cart_coords, "elements": value.atomic_numbers}
+    """For columns that are kept, and hulls' tables. The structures to screen never come this way."""
+    if hasattr(value, "as_dict"):
+        return value.as_dict()
     if hasattr(value, "get_chemical_symbols"):
-        mixed = any(list(o.values()) != [1] for o in value.info.get("occupancy", {}).values())
-        species = None if mixed else value.numbers
-        return {"lattice_mat": value.cell[:], "coords": value.positions, "elements": species, "cartesian": True}
-    if hasattr(value, "structure"):
-        return value.structure
+        return {"lattice_mat": value.cell[:], "coords": value.positions, "elements": value.numbers, "cartesian": True}
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError
@@ -104,16 +118,22 @@ def _jsonable(value: Any) -> Any:
 
 def batched(items: Iterable[Any]) -> Iterator[Records]:
     """Any records, a worker's share at a time."""
+    for first, batch in batches(items, _BATCH_ROWS, lambda item: len(item) if isinstance(item, bytes) else 0):
+        yield Records(batch, first)
+
+
+def batches(items: Iterable[Any], n_rows: int, size_of: Callable[[Any], int]) -> Iterator[tuple[int, list[Any]]]:
+    """Lists of `n_rows` items, or fewer if they are large, each after its first item's number from 1."""
     batch: list[Any] = []
     first, size = 1, 0
     for item in items:
         batch.append(item)
-        size += len(item) if isinstance(item, bytes) else 0
-        if len(batch) == _BATCH_ROWS or size > _BATCH_BYTES:
-            yield Records(batch, first)
+        size += size_of(item)
+        if len(batch) == n_rows or size > _BATCH_BYTES:
+            yield first, batch
             batch, first, size = [], first + len(batch), 0
     if batch:
-        yield Records(batch, first)
+        yield first, batch
 
 
 def jsonl_lines(file: File) -> Iterator[bytes]:
@@ -126,17 +146,41 @@ def jsonl_lines(file: File) -> Iterator[bytes]:
 
 
 class _JsonStream:
-    """What ijson reads. It has no limit on depth, and its memory grows with the square of it."""
+    """What ijson reads. It refuses NaN, has no limit on depth, and its memory grows with the square of that."""
 
     def __init__(self, stream: Metered, origin: str):
-        self._text, self._origin, self._depth = stream.text(), origin, 0
+        self._text = stream.text()
+        self._origin = origin
+        self._depth = 0
+        self._in_string = False
 
     def read(self, size: int) -> bytes:
-        data = self._text.read(size).encode()
+        text = self._text.read(size)
+        for _ in range(size):  # Never stop within an escape, NaN or -Infinity.
+            if not text.endswith(tuple("\\NaInfity-")) or not (more := self._text.read(1)):
+                break
+            text += more
+        data = self._with_nulls(text.encode())
         steps = np.frombuffer(data.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
         if self._depth + steps.cumsum().max(initial=0) > MAX_JSON_DEPTH:
             raise TooLargeError(f"{self._origin}: nested deeper than the limit of {MAX_JSON_DEPTH}")
         self._depth += int(steps.sum())
+        return data
+
+    def _with_nulls(self, data: bytes) -> bytes:
+        """Null for each NaN or Infinity outside a string, which the number of quotes before it tells."""
+        unescaped = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ") if b"\\" in data else data
+        counted = 0
+
+        def replacement(found: re.Match[bytes]) -> bytes:
+            nonlocal counted
+            self._in_string ^= unescaped.count(b'"', counted, found.start()) % 2 == 1
+            counted = found.start()
+            return found[0] if self._in_string else b"null"
+
+        if b"NaN" in data or b"Infinity" in data:
+            data = _NOT_FINITE.sub(replacement, data)
+        self._in_string ^= unescaped.count(b'"', counted) % 2 == 1
         return data
 
 
@@ -160,7 +204,7 @@ def json_records(file: File, wanted: Sequence[str] | None) -> Iterator[Any]:
         tabular |= event == "start_map" and prefix in keys[-1:]
         if (prefix, event) == ("", "map_key"):
             keys.append(value)
-            if value in _STRUCTURE_KEYS:
+            if value in STRUCTURE_KEYS:
                 return _stream(file, ijson.items, "")
             if len(keys) > 100:
                 break

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -34,7 +35,9 @@ def csv_frames(file: File, expected: Sequence[str]) -> Iterator[pl.DataFrame]:
             return
         separator, first = max(readings, key=lambda key: _likeness(readings[key], expected))
         lines = chain(head[first + 1 :], text)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        # Spaces after the separator are layout if the header has them, or if they stand before a quote.
+        is_padded = f"{separator} " in head[first] or any(re.search(f'[{separator}] +"(?!")', line) for line in head)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_padded, strict=True)
 
         def rows() -> Iterator[tuple[int, Row]]:
             for row in reader:

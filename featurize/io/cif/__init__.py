@@ -1,0 +1,1 @@
+"""The Crystallographic Information File, and the symmetry that it shares with SHELX."""
