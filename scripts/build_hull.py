@@ -18,7 +18,7 @@ from pymatgen.core import Composition
 from benchmarks.crabnet_data import crabnet_table
 from featurize import parse_formulas, reduced_formulas
 from screen import Hull
-from screen.hulls.loading import EMBEDDED_FILE
+from screen.hulls.embedded import EMBEDDED_FILE
 
 YAML = files("pymatgen.analysis.compatibility")
 OLD = loadfn(YAML / "MPCompatibility.yaml")

@@ -1,79 +1,86 @@
 """`screen evaluate`: predictions against DFT."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
-from featurize.io.output import check_output, write_table
-from featurize.io.tables.columns import (
-    E_FORM_NAMES,
-    FORMULA_NAMES,
-    ID_NAMES,
-    find_column,
-    numbers,
-    require_column,
-    row_name,
-    texts,
-    truths,
-)
-from featurize.io.tables.reading import Data, read_table
+from featurize.io.output import check_output
+from featurize.io.tables.columns import ID_NAMES, require_column, texts
+from featurize.io.tables.reading import Data
+from featurize.io.tables.units import energies_per_atom
+from featurize.options import check_choice, check_number, option
+from screen.evaluation.alignment import Scales, aligned
 from screen.evaluation.metrics import calibration_error, discovery_metrics, hull_distances
-from screen.hulls.loading import MP2020, HullSpec, check_scales, hull_paths, load_hull
+from screen.evaluation.submission import write_submission
+from screen.evaluation.truth import UNIQUE, read_truth, refuse_repeats
+from screen.hulls.embedded import MP2020
+from screen.hulls.hull import Hull
+from screen.hulls.loading import HullSpec, hull_paths, load_hull, stated_scales
+from screen.hulls.scales import check_scales
+from screen.hulls.simplex import MAX_ELEMENTS
 from screen.predictions.reading import Predictions
 from train.storage.model import UNKNOWN_SCALE
 
-log = logging.getLogger(__name__)
-_E_ABOVE_HULL_NAMES = ("e_above_hull", "e_above_hull_mp2020_corrected_ppd_mp", "energy_above_hull")
-_UNIQUE = "unique_prototype"
+TopKOrder = Literal["e_above_hull_pred", "p_stable"]
+#: The energies that our models write. A column that was only kept from the input is someone else's.
+_OUR_COLUMNS = ("e_form_pred", "e_form_one_pass")
 
 
 def evaluate(
     predictions: Data,
-    truth: Data = None,
+    truth: Data | None = None,
     *,
     column: str = "e_form_pred",
     top_k: int = 10_000,
-    rank_by: str = "e_above_hull_pred",
+    rank_by: TopKOrder = "e_above_hull_pred",
     threshold: float = 0.0,
     hull: HullSpec = None,
     hull_scale: str | Sequence[str] = (),
     submission: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Discovery metrics on the truth's rows, which need `e_form` and either `e_above_hull` or a `hull`.
+    """Score predictions on the truth's rows under Matbench Discovery's rules.
 
-    `submission` writes all the predictions in the leaderboard's format.
+    Args:
+        predictions: An output of `run` or all its shards, or any table with ids and predicted energies.
+        truth: A table with `material_id`, `e_form` and, unless a `hull` is given, `e_above_hull`.
+        column: The column of predicted formation energies.
+        top_k: How many of the best ranked rows are also scored on their own.
+        rank_by: The order for `top_k`.
+        threshold: Stable means at most this far above the hull, in eV/atom.
+        hull: Measure the truth's distances to this hull, as `load_hull` takes it.
+        hull_scale: The energy scale of the truth, and of the `hull` if one is given.
+        submission: A CSV file to write all the predictions to, as the leaderboard takes them.
+
+    Returns:
+        Each metric by name, and the same again under "top_k" and, if the truth marks them,
+        "unique_prototypes". Empty without a truth.
     """
     if truth is None and submission is None:
-        raise InputError("give --truth, or --submission")
-    if rank_by not in ("e_above_hull_pred", "p_stable") or top_k < 1:
-        raise InputError("--rank-by is e_above_hull_pred or p_stable, and --top-k at least 1")
+        raise InputError(f"give {option('truth')}, or {option('submission')}")
+    check_choice("rank_by", rank_by, TopKOrder)
+    check_number("top_k", top_k, least=1, whole=True)
+    check_number("threshold", threshold)
+    if not isinstance(column, str):
+        raise InputError(f"{option('column', column)}: must be a column's name")
     scored = Predictions.open(predictions, [column, *ID_NAMES])
     if submission is not None:
-        check_output(submission := Path(submission), [*scored.paths, truth, *hull_paths(hull)], ["csv"])
-        frames = (_predicted(frame, column, scored.name) for frame in scored.frames())
-        write_table((f.select("material_id", e_form_per_atom="e_form_pred") for f in frames), submission)
-        log.info("Wrote %s.", submission)
-    if truth is None:
-        return {}
-    rows = compare(scored, truth, column, hull, hull_scale)
-    true, predicted, chances = (rows[name].to_numpy() for name in ("true", "predicted", "p_stable"))
-    results = discovery_metrics(true, predicted, threshold)
-    if rank_by == "p_stable" and np.isnan(chances).all():
-        raise InputError(f"{scored.name}: has no p_stable to rank by")
-    order = np.where(np.isnan(predicted), np.nan, -chances if rank_by == "p_stable" else predicted)
-    best = np.argsort(order, kind="stable")[:top_k]
-    results["top_k"] = discovery_metrics(true[best], predicted[best], threshold, (true <= threshold).mean())
-    if _UNIQUE in rows.columns:
-        unique = rows[_UNIQUE].to_numpy()
-        results["unique_prototypes"] = discovery_metrics(true[unique], predicted[unique], threshold)
-    if column == "e_form_pred" and (given := ~np.isnan(chances)).any():
-        results["calibration_error"] = calibration_error(chances[given], (true[given] <= 0).astype(float))
+        check_output(Path(submission), [*scored.paths, truth, *hull_paths(hull)], ["csv"])
+    results = {}
+    if truth is not None:
+        rows = compare(scored, truth, column, hull, hull_scale)
+        if rank_by == "p_stable" and not rows["p_stable"].count():
+            raise InputError(f"{scored.name}: has no p_stable to rank by")
+        results = _scores(rows, top_k, rank_by, threshold)
+        if column == "e_form_pred" and len(given := rows.drop_nulls("p_stable")):
+            stable = (given["true"] <= 0).cast(pl.Float64)
+            results["calibration_error"] = calibration_error(given["p_stable"].to_numpy(), stable.to_numpy())
+    if submission is not None:
+        _submit(scored, column, Path(submission))
     return results
 
 
@@ -86,74 +93,79 @@ def compare(
 ) -> pl.DataFrame:
     """The truth's rows with their `true` and `predicted` hull distances and `p_stable`."""
     reference = None if hull is None else load_hull(hull, hull_scale)
-    rows, origin = _read_truth(truth, reference is not None)
-    if (scale := scored.energy_scale()) != UNKNOWN_SCALE:
-        check_scales(scored.name, scale, reference)
-        if reference is None and scale != MP2020:
-            log.warning("These predictions are on the %s scale; the scores hold only if %s is too.", scale, origin)
+    scales = _scales(scored, column, reference, hull_scale)
+    rows, origin = read_truth(truth, reference is not None, scales.may_be_mp2020)
+    scales.check(scored.name, origin)
+
     wanted = pl.col("material_id").is_in(rows["material_id"].implode())
     parts = [_predicted(frame, column, scored.name).filter(wanted) for frame in scored.frames()]
     if not sum(map(len, parts)):
         raise InputError(f"{scored.name} and {origin} have no material_id in common")
     found = pl.concat(parts).unique(["material_id", "e_form_pred"])
-    _refuse_repeats(found, f"{scored.name}: has different predictions for")
+    refuse_repeats(found, f"{scored.name}: has different predictions for")
     rows = rows.join(found, on="material_id", how="left", maintain_order="left")
+    # A truth's own formula may be a label that does not parse.
+    is_readable = pl.Series(parse_formulas(rows["formula"]).n_elements > 0)
+    rows = rows.with_columns(formula=rows["formula"].zip_with(is_readable, rows["formula_right"]))
+    rows = aligned(rows.drop("formula_right"), scales, scored.name, origin)
+
     e_form = rows["e_form"].to_numpy()
-    if reference is None:
-        e_above_hull = rows["e_above_hull"].to_numpy()
-    else:
-        formulas = rows["formula"].fill_null(rows["formula_right"])
-        e_above_hull = e_form - reference.energy(parse_formulas(formulas))
+    e_above_hull = rows["e_above_hull"].to_numpy()
+    if reference is not None:
+        e_above_hull = e_form - reference.energy(parse_formulas(rows["formula"]))
         if len(unknown := np.flatnonzero(np.isnan(e_above_hull))):
-            raise InputError(f"{origin}: no readable formula for {rows['material_id'][int(unknown[0])]!r}")
+            row = rows["material_id"][int(unknown[0])]
+            raise InputError(f"{origin}: no readable formula of at most {MAX_ELEMENTS} elements for {row!r}")
     true, predicted = hull_distances(e_above_hull, e_form, rows["e_form_pred"].to_numpy())
     return rows.with_columns(true=true, predicted=predicted)
 
 
+def _scales(scored: Predictions, column: str, hull: Hull | None, hull_scale: str | Sequence[str]) -> Scales:
+    recorded = scored.energy_scale()
+    stated = set(filter(None, stated_scales(hull_scale)))
+    are_ours = recorded == MP2020 and column in _OUR_COLUMNS
+    if hull is None:
+        if len(stated) > 1:
+            raise InputError(f"without a hull, {option('hull_scale')} names the truth's scale; give it once")
+        return Scales(recorded, next(iter(stated), None), are_ours)
+    if recorded != UNKNOWN_SCALE:
+        check_scales(scored.name, recorded, hull)
+    is_stated = bool(stated) or hull.energy_scale != MP2020
+    return Scales(hull.energy_scale, hull.energy_scale if is_stated else None, are_ours)
+
+
+def _scores(rows: pl.DataFrame, top_k: int, rank_by: TopKOrder, threshold: float) -> dict[str, Any]:
+    true, predicted = rows["true"].to_numpy(), rows["predicted"].to_numpy()
+    results = discovery_metrics(true, predicted, threshold)
+    order = -rows["p_stable"].to_numpy() if rank_by == "p_stable" else predicted
+    best = np.argsort(np.where(np.isnan(predicted), np.nan, order), kind="stable")[:top_k]
+    results["top_k"] = discovery_metrics(true[best], predicted[best], threshold, (true <= threshold).mean())
+    if UNIQUE in rows.columns:
+        unique = rows[UNIQUE].to_numpy()
+        results["unique_prototypes"] = discovery_metrics(true[unique], predicted[unique], threshold)
+    return results
+
+
+def _submit(scored: Predictions, column: str, path: Path) -> None:
+    if (scale := scored.energy_scale()) not in (MP2020, UNKNOWN_SCALE):
+        raise InputError(f"the energy scale of {scored.name} is '{scale}', and the leaderboard's is {MP2020}")
+    # A table that was read into a frame has lost its record, but still has our columns.
+    columns = set(next(iter(scored.frames()), pl.DataFrame()).columns)
+    looks_ours = not scored.record and {column, "formula"} <= columns
+    convert = column in _OUR_COLUMNS and (scale == MP2020 or looks_ours)
+    frames = (_predicted(frame, column, scored.name) for frame in scored.frames())
+    write_submission(frames, path, scored.name, convert)
+
+
 def _predicted(frame: pl.DataFrame, column: str, name: str) -> pl.DataFrame:
     names = [column, "e_form_per_atom"] if column == "e_form_pred" else [column]
+    header = require_column(frame.columns, names, name, f"Name it with {option('column')}.")
     optional = {"p_stable": pl.Float64, "formula": pl.String}
     return frame.select(
         *(c if c in frame.columns else pl.lit(None, kind).alias(c) for c, kind in optional.items()),
         material_id=texts(frame[require_column(frame.columns, ID_NAMES, name)]),
-        e_form_pred=numbers(frame, require_column(frame.columns, names, name, "Name it with --column."), name),
+        e_form_pred=energies_per_atom(frame, header, name),
     )
-
-
-def _read_truth(truth: Data, has_hull: bool) -> tuple[pl.DataFrame, str]:
-    expected = [*ID_NAMES, *E_FORM_NAMES, *_E_ABOVE_HULL_NAMES, *FORMULA_NAMES, _UNIQUE]
-    table, origin = read_table(truth, expected, "the truth")
-    ids, formula = (
-        texts(table[require_column(table.columns, ID_NAMES, origin)]),
-        find_column(table.columns, FORMULA_NAMES, origin),
-    )
-    columns = {"e_form": require_column(table.columns, E_FORM_NAMES, origin)}
-    if not has_hull:
-        columns["e_above_hull"] = require_column(
-            table.columns, _E_ABOVE_HULL_NAMES, origin, "Give --hull to compute it."
-        )
-    rows = pl.DataFrame({"material_id": ids} | {name: numbers(table, c, origin) for name, c in columns.items()})
-    complete = (
-        rows.select(pl.all_horizontal(pl.col(pl.Float64).is_finite().fill_null(False))).to_series() & ids.is_not_null()
-    )
-    rows = rows.with_columns(formula=texts(table[formula]) if formula else pl.lit(None, pl.String))
-    if unique := find_column(table.columns, [_UNIQUE], origin):
-        rows = rows.with_columns(truths(table[unique]).alias(_UNIQUE))
-    if not complete.all():
-        log.warning(
-            "%s: left out %d rows that lack an id or an energy, from %s",
-            origin,
-            (~complete).sum(),
-            row_name(table, (~complete).arg_true()[0]),
-        )
-    rows = rows.filter(complete).unique(maintain_order=True)
-    _refuse_repeats(rows, f"{origin}: has different rows for")
-    return rows, origin
-
-
-def _refuse_repeats(rows: pl.DataFrame, message: str) -> None:
-    if len(repeated := rows["material_id"].filter(rows["material_id"].is_duplicated())):
-        raise InputError(f"{message} the id {repeated[0]!r}")
 
 
 def metrics_table(results: dict[str, Any]) -> str:

@@ -35,12 +35,13 @@ class Hull:
         return cls(" + ".join(hull.name for hull in hulls), hulls[0].energy_scale, phases, e_form, files)
 
     def energy(self, compositions: Compositions) -> Floats:
-        """The hull's energy at each composition, eV/atom."""
+        """The hull's energy at each composition in eV/atom; NaN for one of more than 24 elements."""
         return solve(self._reference, compositions).energy
 
     def decomposition(self, compositions: Compositions) -> pl.Series:
         """The competing phases with their shares of the atoms, such as "0.60 TiO2 + 0.40 SrO"."""
-        _, basis, shares = solve(self._reference, compositions)
+        energy, basis, shares = solve(self._reference, compositions)
+        shares[np.isnan(energy)[compositions.rows]] = 0
         names = pl.Series(SYMBOLS).gather(np.maximum(-basis, 0))
         if (compound := np.flatnonzero(basis >= 0)).size:
             names = names.scatter(compound, reduced_formulas(self.phases.take(basis[compound])))

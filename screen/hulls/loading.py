@@ -1,67 +1,89 @@
-"""Hulls by name or from the files that people have, each with a known energy scale."""
+"""The `hull` option: names, files and objects made into one hull with a known energy scale."""
 
-import logging
 import os
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-import polars as pl
-
-from featurize.crystals.arrays import Floats
-from featurize.crystals.compositions import Compositions
-from featurize.crystals.elements import SYMBOLS
-from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
-from featurize.io.layouts import NATIVE, Layout, to_chunk
-from featurize.io.tables.columns import E_FORM_NAMES, FORMULA_NAMES, find_column, numbers, require_column, row_name
-from featurize.io.tables.reading import read_table
+from featurize.io.tables.columns import E_FORM_NAMES, find_column
+from featurize.io.tables.reading import is_path, read_table
+from featurize.options import option
 from screen.downloads import download
-from screen.hulls.entries import ENTRY_NAMES, entry_energies, holds_entries
+from screen.hulls.embedded import EMBEDDED, MP2020, embedded_hull
+from screen.hulls.entries import (
+    ENTRY_NAMES,
+    Entry,
+    holds_entries,
+    mp2020_energies,
+    object_entries,
+    own_energies,
+    table_entries,
+)
 from screen.hulls.hull import Hull
-from train.storage.model import UNKNOWN_SCALE, scale_name
+from screen.hulls.scales import on_our_references
+from screen.hulls.tables import TABLE_NAMES, formation_energies, only_gga
+from screen.hulls.ytterbium import refuse_other_potential, without_other_potential
+from train.storage.model import scale_name
 
-log = logging.getLogger(__name__)
-EMBEDDED, MP2020 = "embedded", "mp2020"
-EMBEDDED_FILE = Path(__file__).parents[1] / "data" / "hull.parquet"
-#: "embedded", "mp-hull", "none", a file, a frame, pymatgen entries, a `Hull`, or a list of these.
-HullSpec = Any
-#: eV/atom. No compound is known below -4.6.
-_LOWEST_E_FORM = -6.0
-# A file is on the embedded table's scale if it shares this many formulas and oxides with it, and in
-# each family of compounds the median difference is within the tolerance (eV/atom).
-_MIN_SHARED, _MIN_FAMILY, _SAME_SCALE = 10, 3, 0.02
-_FAMILIES = {
-    "formulas": [],
-    "oxides": ["O"],
-    "oxides of Fe, Ni or Mo": ["O", "Fe Ni Mo"],  # Correction schemes differ most in their U terms.
-    "fluorides and chlorides": ["F Cl"],
-    "bromides and iodides": ["Br I"],
-    "chalcogenides": ["S Se Te"],
-}
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    from pymatgen.analysis.phase_diagram import PhaseDiagram
+    from pymatgen.core.entries import Entry as PymatgenEntry
+
+OneHull: TypeAlias = (
+    "str | os.PathLike[str] | Hull | pl.DataFrame | pl.LazyFrame | pd.DataFrame | PhaseDiagram"
+    " | Collection[PymatgenEntry] | Sequence[Mapping[str, object]]"
+)
+#: As `load_hull` takes it. None is each function's own default.
+HullSpec: TypeAlias = "OneHull | Sequence[OneHull] | None"
+
+_DOWNLOADED = "mp-hull"
+_IN_MEMORY = "the hull"
 
 
 def load_hull(hull: HullSpec = EMBEDDED, scale: str | Sequence[str] = ()) -> Hull | None:
-    """One hull from all that are given, or None for "none". `scale` is for files: one, or one each."""
+    """Load a hull once, to use it in many calls.
+
+    Args:
+        hull: "embedded", "mp-hull" or "none"; a file, frame or list of dicts with formation energies; pymatgen
+            entries or their `PhaseDiagram`; a `Hull`; or a list of these, whose phases are combined.
+        scale: The energy scale of the tables and entries, once for all or once for each hull. Without it,
+            they must be recognised as "mp2020".
+
+    Returns:
+        The hull, or None for "none".
+
+    >>> load_hull("embedded").energy_scale
+    'mp2020'
+    """
     specs = _as_list(hull)
     if any(isinstance(spec, str) and spec.lower() == "none" for spec in specs):
         if len(specs) > 1:
-            raise InputError("--hull none cannot be combined with a hull")
+            raise InputError(f"{option('hull', 'none')} cannot be combined with a hull")
         return None
-    scales = [scale] if isinstance(scale, str) else list(scale)
+    scales = stated_scales(scale)
     if len(scales) not in (0, 1, len(specs)):
-        raise InputError("give --hull-scale once, or once for each --hull")
+        raise InputError(f"give {option('hull_scale')} once, or once for each of the {len(specs)} hulls")
     stated = scales if len(scales) == len(specs) else (scales or [""]) * len(specs)
     hulls = list(map(_load, specs, stated))
     if len({one.energy_scale for one in hulls}) > 1:
-        scales = [f"{one.name} is on {one.energy_scale}" for one in hulls]
-        raise InputError(f"hulls on different energy scales cannot be combined: {', '.join(scales)}")
+        listed = ", ".join(f"{one.name} is on {one.energy_scale}" for one in hulls)
+        raise InputError(f"hulls on different energy scales cannot be combined: {listed}")
     return Hull.combined(hulls) if len(hulls) > 1 else hulls[0]
 
 
-def hull_paths(hull: HullSpec) -> list[Any]:
+def stated_scales(scale: str | Sequence[str] | None) -> list[str]:
+    """The names in a `hull_scale` option. An empty one states nothing."""
+    names = scale if isinstance(scale, list | tuple) else [] if scale is None else [scale]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option('hull_scale', scale)}: must be a name, such as {MP2020}, or a list of names")
+    return [name and scale_name(name) for name in names]
+
+
+def hull_paths(hull: HullSpec) -> list[str | os.PathLike[str]]:
     """Whatever in a spec could be a file that an output must not replace."""
     return [spec for spec in _as_list(hull) if isinstance(spec, str | os.PathLike)]
 
@@ -73,106 +95,60 @@ def hull_record(hull: Hull | None) -> dict[str, Any]:
     return {"hull": hull.name, "hull_digest": hull.digest, "hull_files": list(hull.files)}
 
 
-def check_scales(energies: str, scale: str, hull: Hull | None) -> None:
-    """Scales differ by about 0.1 eV/atom, more than the margin of stability."""
-    if hull is None or scale == hull.energy_scale != UNKNOWN_SCALE:
-        return
-    way = (
-        "state it with --energy-scale"
-        if scale == UNKNOWN_SCALE
-        else f"give a hull on that scale (--hull FILE --hull-scale {scale})"
-    )
-    raise InputError(
-        f"the energy scale of {energies} is '{scale}', and that of the hull {hull.name} is '{hull.energy_scale}'. "
-        f"Use --hull none for energies only, or {way}."
-    )
-
-
-def _as_list(hull: HullSpec) -> list[Any]:
-    hull = list(getattr(hull, "all_entries", ())) or hull  # a pymatgen PhaseDiagram
-    if not isinstance(hull, list | tuple):
+def _as_list(hull: Any) -> list[Any]:
+    if hull is None:
+        return [EMBEDDED]
+    if not isinstance(hull, list | tuple) or _holds_entry_objects(hull) or (hull and isinstance(hull[0], Mapping)):
         return [hull]
-    if hull and hasattr(hull[0], "as_dict"):
-        return [[entry.as_dict() for entry in hull]]
-    return [hull] if hull and isinstance(hull[0], dict) else list(hull) or [EMBEDDED]
+    return list(hull) or [EMBEDDED]
 
 
-@cache
-def _embedded() -> Hull:
-    table = pl.read_parquet(EMBEDDED_FILE, glob=False)
-    return Hull(EMBEDDED, MP2020, parse_formulas(table["formula"]), table["e_form"].to_numpy(), (EMBEDDED,))
+def _holds_entry_objects(spec: Any) -> bool:
+    """Told by their attributes, so that pymatgen is not imported."""
+    if not isinstance(spec, Collection) or isinstance(spec, str) or hasattr(spec, "columns") or not len(spec):
+        return False
+    return all(hasattr(item, "composition") and hasattr(item, "energy") for item in spec)
 
 
 def _load(spec: Any, stated: str) -> Hull:
     if isinstance(spec, Hull):
         return spec
-    named = isinstance(spec, str) and spec in (EMBEDDED, "mp-hull")
-    if named and spec == EMBEDDED:
-        return _embedded()
-    if isinstance(spec, str) and not named and not Path(spec).exists():
-        raise InputError(f"--hull {spec}: neither a file nor one of embedded, mp-hull, none")
-    expected = [*FORMULA_NAMES, *E_FORM_NAMES, *ENTRY_NAMES, *NATIVE]
-    table, origin = read_table(download(spec) if named else spec, expected, "the hull")
-    path = Path(spec).resolve() if isinstance(spec, str | os.PathLike) else None
-    name, files = (spec, (spec,)) if named else (path.name, (str(path),)) if path else ("from memory", ())
-    if holds_entries(table) and not find_column(table.columns, E_FORM_NAMES, origin):
-        return Hull(name, MP2020, *entry_energies(table, origin), files)
-    phases, e_form = _formation_energies(table, origin)
-    if named or stated:
-        return Hull(name, MP2020 if named else scale_name(stated), phases, e_form, files)
-    if doubt := _why_not_mp2020(hull := Hull(name, MP2020, phases, e_form, files)):
-        raise InputError(
-            f"{origin}: cannot tell its energy scale: {doubt}. Name it with --hull-scale (mp2020, oqmd, jarvis, "
-            "experiment, or your own), or use --hull none for energies only."
-        )
+    if isinstance(spec, str) and spec == EMBEDDED:
+        return embedded_hull()
+    if isinstance(spec, str) and spec == _DOWNLOADED:
+        # Its users cannot edit it, so it is mended where their own file would be refused.
+        hull = without_other_potential(_read(download(spec), MP2020)[0])
+        return replace(hull, name=spec, files=(spec,))
+    if isinstance(spec, str) and not Path(spec).exists():
+        raise InputError(f"{option('hull', spec)}: neither a file nor one of {EMBEDDED}, {_DOWNLOADED}, none")
+    hull, origin = _read(spec, stated)
+    if hull.energy_scale == MP2020:
+        refuse_other_potential(hull, origin)
+    if is_path(spec):
+        path = Path(spec).resolve()
+        return replace(hull, name=path.name, files=(str(path),))
     return hull
 
 
-def _formation_energies(table: pl.DataFrame, origin: str) -> tuple[Compositions, Floats]:
-    column = require_column(table.columns, E_FORM_NAMES, origin, "A hull needs formation energies in eV/atom.")
-    e_form = numbers(table, column, origin).to_numpy()
-    if find_column(table.columns, FORMULA_NAMES, origin) is None and Layout().holds_structures(table.columns):
-        phases, blank = to_chunk(table, Layout(), origin).compositions, np.isnan(e_form)
-        labels = pl.Series(["its structure"] * len(table))
-    else:
-        labels = table[require_column(table.columns, FORMULA_NAMES, origin)].cast(pl.String).str.strip_chars()
-        phases, blank = (parse_formulas(labels), np.isnan(e_form) | (labels.fill_null("") == "").to_numpy())
-    faults = {
-        "is not a chemical formula (mind the letter case)": phases.n_elements == 0,
-        "is not a formation energy in eV/atom; is it a total energy, per formula, or in kJ?": ~(e_form > _LOWEST_E_FORM)
-        | np.isinf(e_form),
-        "is an element below zero; these look like total energies": (phases.n_elements == 1) & (e_form < -0.2),
-    }
-    for cause, faulty in faults.items():
-        if len(rows := np.flatnonzero(faulty & ~blank)):
-            raise InputError(
-                f"{origin}, {row_name(table, rows[0])}: {labels[int(rows[0])]!r:.60} at {e_form[rows[0]]:g} {cause}"
-            )
-    if blank.all():
-        raise InputError(f"{origin}: no row has both a formula and an energy")
-    if blank.any():
-        log.warning(
-            "%s: left out %d rows that lack a formula or an energy, from %s",
-            origin,
-            blank.sum(),
-            row_name(table, int(blank.argmax())),
-        )
-    return phases.take(np.flatnonzero(~blank)), e_form[~blank]
+def _read(spec: Any, stated: str) -> tuple[Hull, str]:
+    """The hull of one table or list of entries, and its name for messages."""
+    spec = getattr(spec, "all_entries", spec)  # a PhaseDiagram
+    if _holds_entry_objects(spec):
+        return _of_entries(object_entries(spec, _IN_MEMORY), _IN_MEMORY, stated), _IN_MEMORY
+    if not (is_path(spec) or hasattr(spec, "__iter__") or hasattr(spec, "collect")):
+        raise InputError(f"{option('hull')} takes a name, a file, a frame or entries, not {type(spec).__name__}")
+    table, origin = read_table(spec, [*TABLE_NAMES, *ENTRY_NAMES], _IN_MEMORY)
+    scale = stated or MP2020
+    table = only_gga(table, origin) if scale == MP2020 else table
+    if holds_entries(table) and not find_column(table.columns, E_FORM_NAMES, origin):
+        return _of_entries(table_entries(table, origin), origin, stated), origin
+    hull = Hull("from memory", scale, *formation_energies(table, origin))
+    return on_our_references(hull, origin, is_certain=bool(stated)), origin
 
 
-def _why_not_mp2020(hull: Hull) -> str | None:
-    shared = hull.lowest_energies().join(_embedded().lowest_energies().drop_nans(), on="key")
-    phases = hull.phases.take(shared["phase"].to_numpy())
-    difference = (shared["e_form"] - shared["e_form_right"]).to_numpy()
-    members = {family: np.ones(len(shared), bool) for family in _FAMILIES}
-    for family, groups in _FAMILIES.items():
-        for group in groups:
-            members[family] &= phases.holds_any(np.isin(SYMBOLS, group.split()))
-    if len(shared) < _MIN_SHARED or members["oxides"].sum() < _MIN_FAMILY:
-        return (
-            f"it shares only {len(shared)} formulas ({members['oxides'].sum()} oxides) with the embedded mp2020 table"
-        )
-    for family, member in members.items():
-        if member.sum() >= _MIN_FAMILY and (off := np.median(np.abs(difference[member]))) > _SAME_SCALE:
-            return f"its {family} differ from the embedded mp2020 table's by a median of {off:.3f} eV/atom"
-    return None
+def _of_entries(entries: list[Entry], origin: str, stated: str) -> Hull:
+    scale = stated or MP2020
+    energies = mp2020_energies if scale == MP2020 else own_energies
+    hull = Hull("from memory", scale, *energies(entries, origin))
+    # Entries that we corrected ourselves are on the scale by construction.
+    return on_our_references(hull, origin, is_certain=bool(stated) or not any(entry.is_final for entry in entries))

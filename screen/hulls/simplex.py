@@ -14,6 +14,10 @@ from featurize.crystals.elements import N_ELEMENTS
 from featurize.runtime.compiling import inlined, kernel
 from featurize.runtime.simd import WIDTH, choose, count_set, first_set, lane_numbers, largest, load, splat, store
 
+#: The most elements in a row. The work grows tenfold with each ten more; high-entropy alloys have up to about 20.
+MAX_ELEMENTS = 24
+#: Rows with more elements than the first number go to the kernel this many at a time, as it cannot be interrupted.
+_SLOW_ELEMENTS, _SLOW_ROWS = 8, 256
 _TOLERANCE = 1e-11
 #: After this many pivots take the first improving phase, not the best: Bland's rule cannot cycle.
 _GREEDY_PIVOTS = 50
@@ -35,7 +39,7 @@ class Reference(NamedTuple):
 class Answer(NamedTuple):
     """By row, then entry for entry with the rows' elements."""
 
-    energy: Floats  #: NaN for an empty row
+    energy: Floats  #: NaN for a row that is empty or has too many elements
     basis: Ints  #: the phases that make it up; one below zero is the pure element of that atomic number
     shares: Floats  #: theirs, of the atoms
 
@@ -175,11 +179,19 @@ def _solve(reference: Reference, elements: Ints, offsets: Ints, rows: Ints, work
 
 def solve(reference: Reference, compositions: Compositions) -> Answer:
     """The lowest mixture of reference phases at each composition."""
-    elements, offsets = compositions.elements, compositions.offsets
-    answer = Answer(np.empty(len(compositions)), np.empty(len(elements), np.int64), compositions.fractions.copy())
-    sizes = len(reference.children) + 1, len(reference.phase) + WIDTH, N_ELEMENTS
-    nodes, found, slot = (np.empty(size, np.int64) for size in sizes)
+    elements, n_elements = compositions.elements, compositions.n_elements
+    energy = np.full(len(compositions), np.nan)
+    answer = Answer(energy, np.zeros(len(elements), np.int64), compositions.fractions.copy())
+    work = _Work(
+        nodes=np.empty(len(reference.children) + 1, np.int64),
+        found=np.empty(len(reference.phase) + WIDTH, np.int64),
+        slot=np.empty(N_ELEMENTS, np.int64),
+        steps=np.empty(N_ELEMENTS + 1),
+    )
     # Rows with equally many elements go together, so that the processor foresees where loops end.
-    rows = np.argsort(compositions.n_elements.astype(np.uint8), kind="stable")
-    _solve(reference, elements, offsets, rows, _Work(nodes, found, slot, np.empty(N_ELEMENTS + 1)), answer)
+    rows = np.argsort(n_elements.astype(np.uint8), kind="stable")
+    rows = rows[: np.count_nonzero(n_elements <= MAX_ELEMENTS)]
+    n_quick = np.count_nonzero(n_elements <= _SLOW_ELEMENTS)
+    for block in np.split(rows, range(n_quick, len(rows), _SLOW_ROWS)):
+        _solve(reference, elements, compositions.offsets, block, work, answer)
     return answer

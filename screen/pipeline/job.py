@@ -8,7 +8,8 @@ from featurize.errors import InputError
 from featurize.io.output import new_record
 from featurize.io.source import Source
 from screen.hulls.hull import Hull
-from screen.hulls.loading import check_scales, hull_record, load_hull
+from screen.hulls.loading import hull_record, load_hull
+from screen.hulls.scales import check_scales
 from screen.pipeline.schedule import Schedule
 from screen.pipeline.scoring import Scorer
 from screen.pipeline.settings import Settings

@@ -18,7 +18,8 @@ from featurize.io.source import Source
 from featurize.io.tables.reading import Data
 from featurize.options import option
 from featurize.runtime.resources import parse_share, usable_cores
-from screen.hulls.loading import EMBEDDED, HullSpec, hull_paths
+from screen.hulls.embedded import EMBEDDED
+from screen.hulls.loading import HullSpec, hull_paths
 from screen.pipeline.job import Job, prepare
 from screen.pipeline.journal import Journal, open_journal
 from screen.pipeline.settings import Settings

@@ -8,6 +8,8 @@ import polars as pl
 from featurize.crystals.arrays import Bools, Floats
 from featurize.crystals.compositions import Compositions
 from screen.hulls.hull import Hull
+from screen.hulls.simplex import MAX_ELEMENTS
+from screen.hulls.ytterbium import needs_trivalent_ytterbium
 
 #: The reasons to distrust a row, in the order that its `flags` cell lists them.
 FLAGS = (
@@ -21,6 +23,8 @@ FLAGS = (
     "fell_apart",
     "implausible",
     "excess_anion",
+    "trivalent_yb",
+    "too_many_elements",
 )
 # A chance of stability depends on the share of stable crystals among the candidates.
 # `scripts/fit_stability.py` finds the first two from Materials Project alone.
@@ -86,12 +90,17 @@ def hull_columns(
     """
     predicted = ~np.isnan(e_form)
     e_hull = np.where(predicted, hull.energy(compositions), np.nan) if hull else np.full(len(e_form), np.nan)
-    outside = hull.is_outside(compositions) if hull else np.zeros(len(e_form), bool)
+    nowhere = np.zeros(len(e_form), bool)
+    found = {
+        "outside_reference": hull.is_outside(compositions) if hull else nowhere,
+        "too_many_elements": compositions.n_elements > MAX_ELEMENTS if hull else nowhere,
+        "trivalent_yb": needs_trivalent_ytterbium(compositions) | flags.get("trivalent_yb", nowhere),
+    }
     above = pl.Series(e_form - e_hull, nan_to_null=True)
     return {
         "e_hull_ref": pl.Series(e_hull, nan_to_null=True),
         "e_above_hull_pred": above,
         "stable_pred": above <= 0,
         "p_stable": pl.Series(p_stable(e_form - e_hull, std), nan_to_null=True),
-        "flags": _flags_column({**flags, "outside_reference": outside}, predicted),
+        "flags": _flags_column({**flags, **found}, predicted),
     }

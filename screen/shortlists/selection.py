@@ -18,7 +18,8 @@ from featurize.io.tables.reading import Data
 from featurize.options import check_choice, option
 from screen.dft.export import ExportFormat, export_structures
 from screen.hulls.hull import Hull
-from screen.hulls.loading import HullSpec, check_scales, hull_paths, hull_record, load_hull
+from screen.hulls.loading import HullSpec, hull_paths, hull_record, load_hull
+from screen.hulls.scales import check_scales
 from screen.predictions.reading import Predictions, with_record
 from screen.predictions.schema import SCHEMA
 from screen.predictions.stability import hull_columns, parse_flags
@@ -129,7 +130,7 @@ def open_with_hull(
         return replace(given, frames=completed), _recorded_hull(given)
     reference = load_hull(hull, hull_scale)
     scale = given.energy_scale(energy_scale)
-    check_scales(given.name, scale, reference)
+    check_scales(given.name, scale, reference, can_state=True)
     record = given.record | hull_record(reference) | {"energy_scale": scale}
     return replace(given, record=record, frames=lambda: (_against(f, reference) for f in completed())), reference
 

@@ -69,7 +69,7 @@ def test_own_dft_results_against_a_hull(predictions):
     truth = predictions.select("material_id", e_form=pl.col("e_form_pred") - 0.01)
     found = screen.evaluate(predictions, truth, hull="embedded")
     assert found["mae"] == pytest.approx(0.01, abs=1e-3) and found["precision"] == 1
-    with pytest.raises(InputError, match="Give --hull"):
+    with pytest.raises(InputError, match="Give hull="):
         screen.evaluate(predictions, truth)
 
 
@@ -78,3 +78,29 @@ def test_ambiguous_or_unrelated_ids_are_refused():
         screen.evaluate(PREDICTED.with_columns(material_id=pl.lit("a")), TRUTH)
     with pytest.raises(InputError, match="no material_id in common"):
         screen.evaluate(PREDICTED[-1:], TRUTH)
+
+
+def test_units_in_headers_are_converted_or_refused():
+    truth = TRUTH.with_columns(pl.col("e_form") * 2, pl.col("e_above_hull") * 1000, formula=pl.lit("NaCl"))
+    named = truth.rename({"e_form": "e_form (eV/f.u.)", "e_above_hull": "e_above_hull (meV/atom)"})
+    predicted = PREDICTED.select("material_id", (pl.col("e_form_pred") * 1000).alias("mine (meV/atom)"))
+    found, expected = screen.evaluate(predicted, named, column="mine"), screen.evaluate(PREDICTED, TRUTH)
+    assert (found["f1"], found["mae"]) == pytest.approx((expected["f1"], expected["mae"]))
+    with pytest.raises(InputError, match="no formula is given"):
+        screen.evaluate(PREDICTED, named.drop("formula"))
+    with pytest.raises(InputError, match="'e_above_hull' reaches 200, so it is not in eV/atom"):
+        screen.evaluate(PREDICTED, truth)
+
+
+def test_only_the_gga_rows_of_a_mixed_truth_are_scored():
+    others = TRUTH.with_columns(e_form=-1.3, thermo_type=pl.lit("R2SCAN"))
+    mixed = pl.concat([others, TRUTH.with_columns(thermo_type=pl.lit("GGA_GGA+U"))])
+    assert screen.evaluate(PREDICTED, mixed) == screen.evaluate(PREDICTED, TRUTH)
+
+
+@pytest.mark.parametrize(
+    "options", [{"top_k": 0}, {"top_k": 2.5}, {"rank_by": "P_stable"}, {"threshold": "0"}, {"column": 3}]
+)
+def test_bad_options_are_named_as_python_spells_them(options):
+    with pytest.raises(InputError, match=f"^{next(iter(options))}="):
+        screen.evaluate(PREDICTED, TRUTH, **options)
