@@ -33,7 +33,7 @@ _OUR_COLUMNS = ("e_form_pred", "e_form_one_pass")
 
 def evaluate(
     predictions: Data,
-    truth: Data | None = None,
+    truth: "Data | None" = None,
     *,
     column: str = "e_form_pred",
     top_k: int = 10_000,
