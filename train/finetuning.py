@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Ints
+from featurize.crystals.arrays import Bools
 from featurize.crystals.formulas import reduced_formulas
 from featurize.io.output import check_output, write_table
 from featurize.io.source import Source
 from featurize.io.tables.reading import Data
 from featurize.runtime.files import replacing
-from train.data.dataset import TARGET, Cleaning, among, build_dataset, describe_dropped
+from train.data.dataset import TARGET, Cleaning, among, build_dataset, describe_dropped, in_pieces
 from train.data.measurements import NOTES_FILE, Measurements
 from train.data.plausibility import PLAUSIBLE
 from train.data.splits import fold_numbers
@@ -22,7 +22,8 @@ from train.fitting.training_run import finish, recipe_as_run
 from train.fitting.tuning import Tuning
 from train.fitting.workspace import workspace
 from train.options import FinetuneOptions
-from train.prediction.predictor import Predictor
+from train.prediction.fallback import Fallback
+from train.prediction.predictor import RARE_ELEMENT_ROWS, Predictor
 from train.signatures import command_line, function_taking
 from train.storage.card import scores
 from train.storage.model import UNKNOWN_SCALE, Model, scale_name
@@ -57,8 +58,8 @@ def finetune(options: FinetuneOptions) -> Model:
         finally:
             table.report()
         log.info("%s: kept %s rows, %s.", table.source.name, f"{len(dataset):,}", describe_dropped(dataset.dropped[0]))
-        tuning = Tuning(base, recipe, dataset, options.split, same_scale=scale == base.energy_scale != UNKNOWN_SCALE)
-        held_out = _held_out(tuning, options.folds)
+        tuning = Tuning(base, recipe, dataset, options.split)
+        held_out = _held_out(tuning, predictor, options.folds)
         results = _describe_held_out(held_out, options.folds)
         tuned = tuning.fit(np.zeros(len(dataset), bool), space)
 
@@ -82,23 +83,23 @@ def finetune(options: FinetuneOptions) -> Model:
             weights=tuned.weights,
             element_counts=base.element_counts + counts,
             fitted_compositions=np.union1d(base.fitted_compositions, dataset.column("key")),
-            finetune_elements=_domain(tuning, counts),
+            finetune_elements=tuple(np.flatnonzero(counts).tolist()),
             card=card,
         )
+        if scale == base.energy_scale != UNKNOWN_SCALE:
+            model = _falling_back(model, base, counts > 0)
         return finish(model, tuned.history, folder)
 
 
-def _domain(tuning: Tuning, counts: Ints) -> tuple[int, ...] | None:
-    """The elements for which the new model's scale is known. On the base model's scale, all of its own count."""
-    elements = set(np.flatnonzero(counts).tolist())
-    if tuning.same_scale:
-        if tuning.base.finetune_elements is None:
-            return None
-        elements |= set(tuning.base.finetune_elements)
-    return tuple(sorted(elements))
+def _falling_back(model: Model, base: Model, tuned: Bools) -> Model:
+    """With the base model answering for other elements than the tuned ones, and its domain added."""
+    new_to_base = tuned & ((base.element_counts < RARE_ELEMENT_ROWS) | base.outside_domain)
+    weights = model.weights | Fallback(~tuned, new_to_base, base.weights).as_weights()
+    domain = base.finetune_elements and tuple(np.flatnonzero(tuned | ~base.outside_domain).tolist())
+    return replace(model, weights=weights, finetune_elements=domain)
 
 
-def _held_out(tuning: Tuning, folds: int | None) -> pl.DataFrame:
+def _held_out(tuning: Tuning, base: Predictor, folds: int | None) -> pl.DataFrame:
     """Rows with their predictions before fine-tuning, and after one that did not see them."""
     data = tuning.data
     predicted = np.full(len(data), np.nan)
@@ -108,13 +109,16 @@ def _held_out(tuning: Tuning, folds: int | None) -> pl.DataFrame:
         for number in range(folds or 1):
             tested = fold == number
             predicted[tested] = tuning.predict(tuning.fit(tested).weights, np.flatnonzero(tested))
+    before = [
+        base.numbers(data.inputs(rows), data.compositions.take(rows))[0] for rows in in_pieces(np.arange(len(data)))
+    ]
     table = data.table.select(
         "material_id",
         formula=reduced_formulas(data.compositions),
         fold=fold,
         e_form=TARGET,
         e_form_pred=predicted,
-        e_form_base=tuning.predict(tuning.base.weights, np.arange(len(data))),
+        e_form_base=np.concatenate(before),
         seen_by_base=among(data.column("key"), tuning.base.fitted_compositions),
     )
     return table.filter(pl.col("e_form_pred").is_not_nan())

@@ -14,9 +14,9 @@ from featurize.runtime.compiling import inlined, kernel
 from featurize.voronoi.neighbours import SITE_MASK, image_of
 from featurize.voronoi.tessellation import Tessellation
 
-#: Å. A gap of vacuum is wider than this, which exceeds the longest contact in an elemental solid
-#: (5.3 Å, in caesium), and wider than `GAP_IN_BONDS` times the cell's shortest bond.
-VACUUM_GAP = 6.0
+#: Å. A gap of vacuum is wider than the first of these, which exceeds the longest contact in an elemental
+#: solid (5.3 Å, in caesium). An inflated cell gets `GAP_IN_BONDS` times its shortest bond, up to the second.
+VACUUM_GAP = (6.0, 9.0)
 GAP_IN_BONDS = 1.5
 
 
@@ -25,7 +25,7 @@ def has_vacuum(crystals: Crystals, faces: Tessellation) -> Bools:
     vacuum = np.zeros(len(crystals), bool)
     rows = np.flatnonzero(faces.status == 0)
     starts = faces.offsets[crystals.offsets[rows]]
-    gap = np.maximum(VACUUM_GAP, GAP_IN_BONDS * np.minimum.reduceat(faces.length, starts))
+    gap = np.clip(GAP_IN_BONDS * np.minimum.reduceat(faces.length, starts), *VACUUM_GAP)
     wide = np.maximum.reduceat(faces.length, starts) > gap  # All faces together always connect.
     if wide.any():
         vacuum[rows[wide]] = _dimensions(crystals.offsets, rows[wide], gap[wide], faces) < 3

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -33,6 +35,31 @@ def test_finetuning_learns_an_offset_and_flags_other_elements(alloys, candidates
     found = screen.run(pl.concat([rows, candidates[:1]], how="diagonal"), model=tmp_path, hull="none")
     assert (found["e_form_pred"][:-1] - rows["e_form"]).abs().mean() < 0.02
     assert found["flags"].str.contains("outside_finetune_domain").arg_true().to_list() == [len(rows)]
+
+
+def test_a_second_finetuning_keeps_the_first_ones_correction(alloys, tmp_path):
+    def energies(rows, model):
+        return screen.run(rows, model=model, hull="none")["e_form_pred"]
+
+    copper = alloys.with_columns(e_form=energies(alloys, "expt")).filter(pl.col("formula").str.contains("Cu|Ni"))
+    others = screen.enumerate_candidates("heusler", ["Y,La,Zr,Hf", "Si,Ge,Sb", "Ru,Rh,Ir,Au"])
+    base = train.load_model("expt")
+    bare = replace(base, weights={k: v for k, v in base.weights.items() if "correction" not in k}, probes={})
+    before = energies(others, base)
+    assert (energies(others, bare) - before).abs().mean() > 0.01
+    model = train.finetune(copper, tmp_path, base=base, epochs=1, learning_rate=1e-6)
+    assert (energies(others, tmp_path) - before).abs().mean() < 0.001
+    assert model.card["scores"]["held_out"]["mae"] < 0.001 and len(model.finetune_elements) < 20
+
+
+def test_on_its_own_scale_the_base_model_answers_for_other_elements(alloys, candidates, predictions, tmp_path):
+    rows = alloys.with_columns(pl.col("e_form") + 0.03)
+    train.finetune(rows, tmp_path, base="site-irnet-mp", epochs=3, energy_scale="MP2020")
+    found = screen.run(candidates, model=tmp_path)
+    assert found["flags"].equals(predictions["flags"])
+    moved = found["e_form_pred"] - predictions["e_form_pred"]
+    assert moved.filter(found["formula"].str.contains("O")).abs().max() < 1e-5
+    assert moved.filter(found["material_id"].str.starts_with("heusler")).mean() == pytest.approx(0.03, abs=0.01)
 
 
 def test_five_folds_beat_dft_on_the_measurements(data, tmp_path):
@@ -79,6 +106,36 @@ def test_units_and_spreadsheets(alloys, tmp_path):
             assert read(tmp_path / name, alloys, unit)[0][TARGET].to_numpy() == pytest.approx(
                 alloys["e_form"].to_numpy(), abs=1e-6
             )
+
+
+@pytest.mark.parametrize(
+    ("header", "factor", "unit"),
+    [
+        ("H (meV/atom)", 1000, None),
+        ("H (eV/f.u.)", 4, None),
+        ("H [kJ/mol]", 4 * KJ_PER_EV, None),
+        ("H [kJ/mol]", KJ_PER_EV, "kJ/mol-atom"),
+        ("H (eV)", 1, "eV/atom"),
+        ("H", 1000, "meV/atom"),
+    ],
+)
+def test_a_unit_in_the_header_is_converted(header, factor, unit, alloys):
+    table = alloys.select("material_id", "formula", (pl.col("e_form") * factor).alias(header))
+    assert read(table, alloys, unit)[0][TARGET].to_numpy() == pytest.approx(alloys["e_form"].to_numpy(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("header", "unit", "cause"),
+    [
+        ("H (meV/atom)", "eV/atom", "contradicts"),
+        ("H (eV/f.u.)", "eV/atom", "contradicts"),
+        ("H (eV/cell)", None, "unknown unit"),
+        ("H (eV/f.u.)", None, "row 1: eV/f.u. needs a readable formula"),
+    ],
+)
+def test_a_unit_that_cannot_be_converted_is_refused(header, unit, cause, alloys):
+    with pytest.raises(InputError, match=cause):
+        read(alloys.select("material_id", pl.col("e_form").alias(header)), alloys, unit)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import polars as pl
 import pytest
@@ -86,6 +88,13 @@ def test_another_scale_and_a_bound_do_not_shift_the_models_own(labelled, tmp_pat
     assert abs(errors.median()) < 0.05 and errors.abs().mean() < 0.2
 
 
+def test_pretraining_converts_the_unit_of_a_header(labelled, tmp_path):
+    table = labelled.select("formula", (1000 * pl.col("e_form")).alias("e_form (meV/atom)"))
+    model = train.pretrain(table, tmp_path, arch="irnet17-composition", widths="16", shortcuts=False, epochs=1)
+    assert model.card["data"][0]["dropped"] == {}
+    assert model.weights["energy/bias"] == pytest.approx(labelled["e_form"].mean(), abs=0.1)
+
+
 def test_an_empty_table_is_called_empty(labelled, tmp_path):
     with pytest.raises(InputError, match="no usable row; it is empty"):
         train.pretrain(labelled.clear(), tmp_path)
@@ -120,6 +129,17 @@ def test_two_hosts_follow_the_same_curve(pretrain, tmp_path):
     pretrain(*words, "one")
     assert steps(tmp_path / "two")[:20] == pytest.approx(steps(tmp_path / "one")[:20], rel=1e-3)
     assert not (tmp_path / "two" / ".training").exists()
+
+
+def test_sigterm_stops_hosts_that_train_together(pretrain, tmp_path):
+    words = "irnet17", "--epochs", 100_000, "-o", "out", "--coordinator", f"127.0.0.1:{free_port()}", "--process"
+    host = pretrain(*words, "0/1", background=True)
+    try:
+        wait_for(lambda: any(tmp_path.glob("out/.training/data-0")), host)
+        host.terminate()
+        assert host.wait(60) == 128 + signal.SIGTERM
+    finally:
+        host.kill()
 
 
 def test_a_killed_run_resumes_to_the_same_weights(pretrain, tmp_path):

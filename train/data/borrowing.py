@@ -14,7 +14,7 @@ from featurize.crystals.arrays import Bools, Floats, Ints, row_of_each
 from featurize.crystals.elements import CHEMISTRY
 from featurize.graphs.encoding import Inputs, encode_crystals
 from featurize.graphs.site_graph import BOND_ORDER_AT, SiteGraphs, edge_shares
-from train.data.dataset import CrystalStore, Dataset
+from train.data.dataset import CrystalStore, Dataset, in_pieces
 from train.prediction.correction import squared_distances
 
 N_DONORS = 12
@@ -57,14 +57,19 @@ def find_donors(data: Dataset, lenders: Ints) -> Donors:
     rows = np.flatnonzero(small & (data.column("source") == 0))
     if len(rows) == 0:
         return donors
-    described = [_describe(data, own, rows[at : at + 2048]) for at in range(0, len(rows), 2048)]
+    described = [_describe(data, own, piece) for piece in in_pieces(rows)]
     classes, cells, contacts = map(np.concatenate, zip(*described, strict=True))
     # Sort each crystal's elements by their classes, so that only equal ones remain to be permuted.
-    order, each = np.argsort(-classes, axis=1, kind="stable"), np.arange(len(rows))[:, None]
-    classes, cells, lined_up = classes[each, order], cells[each, order], own[rows][each, order]
+    order = np.argsort(-classes, axis=1, kind="stable")
+    each = np.arange(len(rows))[:, None]
+    classes = classes[each, order]
+    cells = cells[each, order]
+    lined_up = own[rows][each, order]
     contacts = contacts[each[:, :, None], order[:, :, None], order[:, None, :]]
-    own[rows], donors.elements[rows] = lined_up, lined_up[:, None]
-    lends, groups = np.isin(rows, lenders), defaultdict(list)
+    own[rows] = lined_up
+    donors.elements[rows] = lined_up[:, None]
+    lends = np.isin(rows, lenders)
+    groups = defaultdict(list)
     for index, signature in enumerate(map(tuple, classes.tolist())):
         groups[tuple(part for part in signature if part)].append(index)
     for signature, members in groups.items():
@@ -84,8 +89,10 @@ def _describe(data: Dataset, own: Ints, rows: Ints) -> tuple[Ints, Floats, Float
     classes, fraction = np.zeros(size, np.int64), np.full(size, 1e-9)
     np.add.at(classes, (row, kind), np.rint(graphs.weight * 9973).astype(np.int64) ** 3)
     np.add.at(fraction, (row, kind), graphs.weight)
-    weight, bond_order = graphs.weight / fraction[row, kind], graphs.nodes[:, BOND_ORDER_AT:][:, :6]
-    cells, contacts = np.zeros((*size, 6), np.float32), np.zeros((*size, _MAX_ELEMENTS), np.float32)
+    weight = graphs.weight / fraction[row, kind]
+    bond_order = graphs.nodes[:, BOND_ORDER_AT:][:, :6]
+    cells = np.zeros((*size, 6), np.float32)
+    contacts = np.zeros((*size, _MAX_ELEMENTS), np.float32)
     np.add.at(cells, (row, kind), weight[:, None] * bond_order)
     receiver, sender = (graphs.node_offsets[edge_row] + end for end in (graphs.receiver, graphs.sender))
     np.add.at(contacts, (edge_row, kind[receiver], kind[sender]), 5 * weight[receiver] * edge_shares(graphs))
@@ -98,7 +105,8 @@ def _match(
     n = len(signature)
     orders = np.array([p for p in permutations(range(n)) if tuple(signature[i] for i in p) == signature])
     pool = np.random.default_rng(0).permutation(np.flatnonzero(lends))[: max(_MAX_POOL // len(orders), 1)]
-    lender, order = np.repeat(pool, len(orders))[:, None], np.tile(orders, (len(pool), 1))
+    lender = np.repeat(pool, len(orders))[:, None]
+    order = np.tile(orders, (len(pool), 1))
     their_elements = donors.own[rows[lender], order]
     their_shape = _flat(cells[lender, order], contacts[lender[:, :, None], order[:, :, None], order[:, None]])
     for start in range(0, len(rows), 1024):

@@ -27,6 +27,7 @@ from train.networks.architectures import Architecture
 TARGET = "e_form"
 #: An optional column: true where the energy is only known to be at least the one given.
 BOUND = "is_lower_bound"
+_PIECE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,12 @@ class Dataset:
 
     def pieces(self, rows: Ints) -> Iterator[Inputs]:
         """The same, a few thousand rows at a time."""
-        return (self.inputs(rows[start : start + 2048]) for start in range(0, len(rows), 2048))
+        return map(self.inputs, in_pieces(rows))
+
+
+def in_pieces(rows: Ints) -> Iterator[Ints]:
+    """Runs of rows whose inputs take little memory."""
+    return (rows[start : start + _PIECE_ROWS] for start in range(0, len(rows), _PIECE_ROWS))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Orbax checkpoints of a run in progress."""
 
-import errno
 import gc
 import json
 import logging
@@ -91,8 +90,8 @@ class Checkpoints:
             self._opened().save(step, args=items)
         except (OSError, ValueError) as error:  # TensorStore gives the system's error only as text.
             self._manager = None
-            found = re.search(r"\b(ENOSPC|EDQUOT|EFBIG|EROFS|EACCES|EIO)\b", str(error))
-            number = getattr(errno, found[1]) if found else getattr(error, "errno", None)
+            found = re.search(r"os_error_code='(\d+)'", str(error))
+            number = int(found[1]) if found else getattr(error, "errno", None)
             return os.strerror(number) if number else first_line(error)
         return None
 

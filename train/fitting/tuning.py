@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from featurize.crystals.arrays import Bools, Floats, Ints
-from featurize.crystals.elements import N_ELEMENTS
 from train.data.dataset import TARGET, Dataset
 from train.data.splits import split_rows
 from train.fitting.training_run import TrainingRun, outputs
@@ -41,8 +40,6 @@ class Tuning:
     recipe: Recipe
     data: Dataset
     split: SplitBy = "composition"
-    #: The rows are on the base model's own scale. It then needs no correction for elements that they lack.
-    same_scale: bool = False
 
     def fit(self, tested: Bools, space: Workspace | None = None) -> Tuned:
         """Fit to all rows but the tested ones."""
@@ -56,8 +53,7 @@ class Tuning:
         compositions = self.data.compositions.take(rows)
         errors = corrected_energies(as_weights(corrections), output, compositions) - self.data.column(TARGET)[rows]
         if is_few:
-            elements = self.data.element_counts(rows) > 0 if self.same_scale else np.ones(N_ELEMENTS, bool)
-            correction, errors = fit_correction(output, compositions, errors, elements)
+            correction, errors = fit_correction(output, compositions, errors)
             corrections.append(correction)
         validated = slice(len(split.validation))
         output = jax.tree.map(lambda array: array[validated], output)

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from featurize.crystals.arrays import Bools, Floats
+from featurize.crystals.arrays import Floats
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS, SIMILARITY
 from train.networks.functional import Weights
@@ -60,7 +60,6 @@ class Correction(NamedTuple):
     energy: Floats
     content: Floats
     state: Floats
-    elements: Bools  #: a composition with any other element is not corrected
 
     def __call__(self, output: Output, compositions: Compositions) -> Floats:
         """What to add to the network's energies."""
@@ -70,7 +69,7 @@ class Correction(NamedTuple):
         for start in range(0, len(compositions), _ROWS_IN_CACHE):
             some = _Points(*(array[start : start + _ROWS_IN_CACHE] for array in points))
             shifts.append(sum(kernel @ self.coefficients for kernel in _kernels(self.sizes, _compared(some, known))))
-        return np.where(compositions.holds_any(~self.elements), 0, np.concatenate(shifts))
+        return np.concatenate(shifts)
 
 
 def corrections_in(weights: Weights) -> Iterator[Correction]:
@@ -93,9 +92,7 @@ def corrected_energies(weights: Weights, output: Output, compositions: Compositi
     return np.asarray(output.e_form[:, 0] + sum(one(output, compositions) for one in corrections_in(weights)))
 
 
-def fit_correction(
-    output: Output, compositions: Compositions, errors: Floats, elements: Bools
-) -> tuple[Correction, Floats]:
+def fit_correction(output: Output, compositions: Compositions, errors: Floats) -> tuple[Correction, Floats]:
     """The correction that undoes these errors, and each row's error had the correction not seen it."""
     from scipy.linalg import cho_solve, cholesky, solve_triangular
 
@@ -115,7 +112,7 @@ def fit_correction(
         expected_square = np.square(noise * coefficients) + noise - noise**2 * precision
         noise = (_DEGREES_OF_FREEDOM * typical_noise / 2 + expected_square) / (_DEGREES_OF_FREEDOM + 1)
     # Leave-one-out errors in closed form: Rasmussen and Williams (2006), equation 5.12.
-    return Correction(sizes, scale, coefficients, *points, elements), -coefficients / precision
+    return Correction(sizes, scale, coefficients, *points), -coefficients / precision
 
 
 def _points(output: Output, compositions: Compositions, state_scale: Floats) -> _Points:

@@ -1,5 +1,6 @@
 """The batch predictor: an energy, its spread and a volume for each row. It knows no hull."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.chunk import Chunk
-from featurize.crystals.elements import N_ELEMENTS
+from featurize.crystals.compositions import Compositions
 from featurize.crystals.status import Status
 from featurize.crystals.volumes import estimated_volume
 from featurize.errors import InputError
@@ -17,6 +18,7 @@ from featurize.options import check_choice
 from train.networks.functional import Network
 from train.networks.recipes import Precision
 from train.prediction.correction import corrected_energies
+from train.prediction.fallback import fallback_in
 from train.prediction.forward_pass import ForwardPass
 from train.prediction.spread import predict_spread
 from train.storage.folder import load_model
@@ -57,6 +59,9 @@ class Predictor:
         if any(name not in weights or weights[name].shape != shape for name, shape in network.shapes.items()):
             raise InputError(f"{self.model.name}: damaged model folder: its arrays do not fit the architecture")
         self._forward = ForwardPass(network, weights, one_core)
+        self._fallback = fallback_in(weights)
+        if self._fallback:
+            self._base = Predictor(replace(self.model, weights=self._fallback.base), precision, one_core)
         self._probes_due = bool(self.model.probes) and precision == "float32"
 
     def predict(self, chunk: Chunk, encoded: Encoded | None = None) -> Prediction:
@@ -72,29 +77,53 @@ class Predictor:
         unsupported = (status == Status.OK) & compositions.holds_any(model.element_counts == 0)
         status = np.where(unsupported, Status.UNSUPPORTED_ELEMENT, status)
         rows = np.flatnonzero(status == Status.OK)
-        e_form, std, volume = np.full((3, len(chunk)), np.nan)
+        numbers = np.full((3, len(chunk)), np.nan)
         if len(rows):
-            if len(rows) < len(chunk):
-                inputs = model.architecture.batching.take(inputs, rows)
-                compositions = compositions.take(rows)
-            output = self._forward(inputs)
+            inputs, compositions = self._take(inputs, compositions, rows)
+            numbers[:, rows] = self.numbers(inputs, compositions)
             if self._probes_due and chunk.features is None:  # Features were encoded by whoever wrote them.
                 self._check_probes(inputs)
-            e_form[rows] = corrected_energies(model.weights, output, compositions)
-            std[rows] = predict_spread(model.weights, output)
-            volume[rows] = estimated_volume(compositions) if output.log_volume is None else np.exp(output.log_volume)
+        e_form, std, volume = numbers
         return Prediction(status, e_form, std, volume, self._flags(chunk, vacuum, volume))
 
-    def probe(self, shaped_like: Inputs | None = None) -> dict[str, float]:
-        """The energies of the probe crystals, by name, whether or not the model knows their elements.
+    def numbers(self, inputs: Inputs, compositions: Compositions, shaped_like: Inputs | None = None) -> Floats:
+        """The energies, their standard deviations and the volumes as three rows, whatever the elements.
 
         Args:
+            inputs: At least one encoded crystal.
+            compositions: Those of the crystals.
             shaped_like: Inputs that were predicted already, whose compiled program is then used again.
         """
+        if self._fallback is None:
+            return self._own_numbers(inputs, compositions, shaped_like)
+        numbers = np.empty((3, len(compositions)))
+        of_base = self._fallback.answers(compositions)
+        for marked, answer in ((of_base, self._base.numbers), (~of_base, self._own_numbers)):
+            if len(rows := np.flatnonzero(marked)):
+                numbers[:, rows] = answer(*self._take(inputs, compositions, rows), shaped_like)
+        return numbers
+
+    def probe(self, shaped_like: Inputs | None = None) -> dict[str, float]:
+        """The energies of the probe crystals, by name.
+
+        Args:
+            shaped_like: As for `numbers`.
+        """
         crystals = probe_crystals()
-        output = self._forward(encode_crystals(crystals, self.model.architecture.reads).inputs, shaped_like)
-        energies = corrected_energies(self.model.weights, output, crystals.compositions)
+        inputs = encode_crystals(crystals, self.model.architecture.reads).inputs
+        energies, _, _ = self.numbers(inputs, crystals.compositions, shaped_like)
         return {name: round(float(energy), 6) for name, energy in zip(PROBE_NAMES, energies, strict=True)}
+
+    def _take(self, inputs: Inputs, compositions: Compositions, rows: Ints) -> tuple[Inputs, Compositions]:
+        if len(rows) == len(compositions):
+            return inputs, compositions
+        return self.model.architecture.batching.take(inputs, rows), compositions.take(rows)
+
+    def _own_numbers(self, inputs: Inputs, compositions: Compositions, shaped_like: Inputs | None) -> Floats:
+        output = self._forward(inputs, shaped_like)
+        e_form = corrected_energies(self.model.weights, output, compositions)
+        volume = estimated_volume(compositions) if output.log_volume is None else np.exp(output.log_volume)
+        return np.stack([e_form, predict_spread(self.model.weights, output), volume])
 
     def _check_probes(self, shaped_like: Inputs) -> None:
         for name, energy in self.probe(shaped_like).items():
@@ -108,10 +137,9 @@ class Predictor:
 
     def _flags(self, chunk: Chunk, vacuum: Bools, volume: Floats) -> dict[str, Bools]:
         given = np.nan if chunk.crystals is None else chunk.crystals.volume_per_atom
-        tuned = self.model.finetune_elements or range(N_ELEMENTS)
         return {
             "vacuum": vacuum,
             "volume": (given > VOLUME_RATIO * volume) | (volume > VOLUME_RATIO * given),
             "rare_element": chunk.compositions.holds_any(self.model.element_counts < RARE_ELEMENT_ROWS),
-            "outside_finetune_domain": chunk.compositions.holds_any(~np.isin(np.arange(N_ELEMENTS), tuned)),
+            "outside_finetune_domain": chunk.compositions.holds_any(self.model.outside_domain),
         }

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from featurize.crystals.arrays import Floats, Ints
+from featurize.crystals.arrays import Bools, Floats, Ints
+from featurize.crystals.elements import N_ELEMENTS
 from train.networks.architectures import Architecture
 
 #: A model or hull whose energy scale nobody has stated. It matches no other, itself included.
@@ -22,13 +23,18 @@ class Model:
     name: str
     architecture: Architecture
     energy_scale: str
-    #: the network's arrays by path, then those under "spread/" and, once fine-tuned, "correction/"
+    #: the network's arrays by path, then those under "spread/" and, once fine-tuned, "correction/" and "fallback/"
     weights: dict[str, Floats]
     element_counts: Ints  #: training rows that hold each element
     fitted_compositions: Ints  #: the sorted composition keys of all rows that it was fitted to
     finetune_elements: tuple[int, ...] | None = None  #: None if its energy scale holds for all that it knows
     card: dict[str, Any] = field(default_factory=dict)
     probes: dict[str, float] = field(default_factory=dict)  #: its energies of the probe crystals when it was trained
+
+    @property
+    def outside_domain(self) -> Bools:
+        """By element: whether fine-tuning left the model's energy scale unknown for it."""
+        return ~np.isin(np.arange(N_ELEMENTS), self.finetune_elements or range(N_ELEMENTS))
 
     @cached_property
     def digest(self) -> str:

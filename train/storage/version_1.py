@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from featurize.crystals.elements import N_ELEMENTS
 from train.storage.model import Model
 
 #: Version 1 recorded no encoding. All were then in their first version.
@@ -34,8 +33,5 @@ def digest(stored: Model, fields: dict[str, Any]) -> str:
 
 
 def migrated(stored: Model) -> Model:
-    """The model with its arrays under today's names. Its one correction held for all elements."""
-    weights = {_RENAMED.get(name, name): array for name, array in stored.weights.items()}
-    if "correction/pull" in stored.weights:
-        weights["correction/0/elements"] = np.ones(N_ELEMENTS, bool)
-    return replace(stored, weights=weights)
+    """The model with its arrays under today's names."""
+    return replace(stored, weights={_RENAMED.get(name, name): array for name, array in stored.weights.items()})
