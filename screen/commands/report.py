@@ -13,7 +13,7 @@ from screen.commands.options import EnergyScale, Flagged, Hulls, HullScale, Pred
 def report(
     context: typer.Context,
     predictions: Predictions,
-    output: Annotated[Path, typer.Option("-o", "--output")] = Path("report.html"),
+    output: Annotated[Path, typer.Option("-o", "--output", help="An HTML file.")] = Path("report.html"),
     truth: Truth = None,
     top: Annotated[int, typer.Option(min=1, max=2000, metavar="N", help="Rows of the shortlist.")] = 200,
     include_flagged: Flagged = False,

@@ -44,7 +44,9 @@ def select(
         Path | None,
         typer.Option(metavar="DIR", help="Write the structures here: relaxed, or at their predicted volume."),
     ] = None,
-    export_format: Annotated[Literal["cif", "poscar"], typer.Option("--export-format", "--format")] = "cif",
+    export_format: Annotated[
+        Literal["cif", "poscar"], typer.Option("--export-format", "--format", help="Of the exported files.")
+    ] = "cif",
     id_column: IdColumn = None,
     structure_column: StructureColumn = None,
 ) -> None:

@@ -17,10 +17,13 @@ from featurize.io.source import Source
 from featurize.io.tables.columns import DAMAGE, ids_as_given, matches, numbers, require_column
 from featurize.io.tables.parquet import check_version, parquet_record
 from featurize.io.tables.reading import Data, is_path, table_frames
+from featurize.io.tables.units import energies_per_atom
 from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA, has_relaxation
 from train.storage.model import UNKNOWN_SCALE, scale_name
 
 _FRAME_BYTES = 8 << 20
+#: Their headers may state another unit.
+_ENERGIES = ("e_form_pred", "e_hull_ref", "e_above_hull_pred", "e_form_std", "e_form_one_pass")
 #: A CSV does not tell their nulls from empty text.
 _NEVER_BLANK = ("formula", "detail", "structure_key")
 
@@ -52,9 +55,9 @@ class Predictions:
             each = (_typed_frames(tables[i], names[i], bool(records[i]), expected) for i in order)
             return chain.from_iterable(regrouped(one, _FRAME_BYTES) for one in each)
 
-        return cls(
-            names[0] + " …" * (len(names) > 1), records[0] | {"shard": None} if records[0] else {}, frames, paths
-        )
+        name = names[0] if len(names) == 1 else f"{names[0]} …"
+        record = records[0] | {"shard": None} if records[0] else {}
+        return cls(name, record, frames, paths)
 
     def energy_scale(self, stated: str | None = None) -> str:
         """The recorded scale, or else the stated one."""
@@ -74,7 +77,7 @@ def with_record(frame: pl.DataFrame, record: dict[str, Any]) -> pl.DataFrame:
     return frame.with_columns(pl.lit(json.dumps(record)).alias(RECORD_COLUMN))
 
 
-def read_record(table: Any) -> dict[str, Any]:
+def read_record(table: Data) -> dict[str, Any]:
     """What a table of ours says about itself."""
     if isinstance(table, Path) and File.at(table).format == "parquet" and (record := parquet_record(File.at(table))):
         return record
@@ -96,8 +99,11 @@ def read_record(table: Any) -> dict[str, Any]:
 def _check_together(names: list[str], records: list[dict[str, Any]]) -> list[int]:
     """The order to read the tables in."""
     shards = [record.get("shard") for record in records]
+    shared_keys = ["model_digest", "hull_digest"]
+    if any(shards):
+        shared_keys += ["input_digest", "options"]
     for name, record, shard in zip(names, records, shards, strict=True):
-        for key in ("model_digest", "hull_digest", *(("input_digest", "options") if any(shards) else ())):
+        for key in shared_keys:
             if record.get(key) != records[0].get(key):
                 raise InputError(
                     f"{name} and {names[0]} do not belong together: their {key.split('_')[0]} is not the same"
@@ -106,7 +112,8 @@ def _check_together(names: list[str], records: list[dict[str, Any]]) -> list[int
             raise InputError(f"{name} and {names[0]} are not shards of one run")
     if not shards[0]:
         return list(range(len(names)))
-    indices, count = [shard[0] for shard in shards if shard], shards[0][1]
+    indices = [shard[0] for shard in shards if shard]
+    count = shards[0][1]
     if doubled := [index for index in indices if indices.count(index) > 1]:
         raise InputError(f"shard {doubled[0]}/{count} is given twice")
     if missing := sorted(set(range(count)) - set(indices)):
@@ -114,7 +121,7 @@ def _check_together(names: list[str], records: list[dict[str, Any]]) -> list[int
     return sorted(range(count), key=indices.__getitem__)
 
 
-def _typed_frames(table: Any, name: str, ours: bool, expected: Sequence[str]) -> Iterator[pl.DataFrame]:
+def _typed_frames(table: Data, name: str, ours: bool, expected: Sequence[str]) -> Iterator[pl.DataFrame]:
     """All columns; those of the contract under their own names and types, as a CSV has neither."""
     escaped = ours and isinstance(table, Path) and File.at(table).format == "csv"
     for frame in table_frames(table, [*SCHEMA, *expected], name, all_columns=True):
@@ -124,7 +131,10 @@ def _typed_frames(table: Any, name: str, ours: bool, expected: Sequence[str]) ->
             if column not in frame.columns:
                 if not matches(frame.columns, column):
                     continue
-                frame = frame.rename({require_column(frame.columns, [column], name): column})
+                header = require_column(frame.columns, [column], name)
+                if column in _ENERGIES:
+                    frame = frame.with_columns(energies_per_atom(frame, header, name).alias(header))
+                frame = frame.rename({header: column})
             if frame[column].dtype != kind:
                 frame = frame.with_columns(_converted(frame, column, kind, name))
         blank_as_null = (pl.col(column).replace("", None) for column in _NEVER_BLANK if column in frame.columns)

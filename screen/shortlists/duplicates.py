@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from featurize.crystals.arrays import Ints
-from featurize.crystals.status import Status
 from screen.predictions.schema import is_relaxed
 from screen.shortlists.matching import leaders_by_matching
-from screen.shortlists.structures import Screened, fingerprints_of, relaxed_structures
+from screen.shortlists.structures import Screened, fingerprints_of, is_sound, relaxed_structures
 
 #: Relaxed rows are compared if their energies (eV/atom) and the logarithms of their volumes are this close.
 #: That is several times what a relaxation leaves ungained.
@@ -58,7 +57,7 @@ def _by_relaxed_structure(rows: pl.DataFrame, most: int) -> Ints:
     """Their keys and fingerprints are those of the starting points, and say nothing of where they ended."""
     crystals = relaxed_structures(rows)
     volume = crystals.volume_per_atom
-    sound = np.flatnonzero((crystals.status == Status.OK) & (volume > 0))
+    sound = np.flatnonzero(is_sound(crystals))
     leader = np.arange(len(rows))
     if len(sound):
         energy = rows["e_form_pred"].to_numpy()

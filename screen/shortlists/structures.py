@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Bools, Ints
+from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.batch import Crystals
 from featurize.crystals.formulas import reduced_formulas
 from featurize.crystals.status import Status
@@ -92,7 +92,9 @@ class Screened:
         for name, formula, row in rows.select(trimmed, "formula", "row").iter_rows():
             alike = index[name, formula]
             if row not in alike and len(alike) != 1:
-                raise InputError(f"{self.source.name}: has {len(alike)} structures {name!r} of {formula}; {_QUESTION}")
+                raise InputError(
+                    f"{self.source.name}: has {len(alike)} usable structures {name!r} of {formula}; {_QUESTION}"
+                )
             places.append(alike[row] if row in alike else next(iter(alike.values())))
         return crystals.take(np.array(places, int))
 
@@ -107,7 +109,7 @@ class Screened:
                 continue
             table = chunk.columns.select("material_id", row=pl.int_range(first_row, first_row + len(chunk)))
             is_wanted = np.array([value in values for value in table.select(column).to_series()], bool)
-            chosen = np.flatnonzero(is_wanted & (chunk.status == Status.OK))
+            chosen = np.flatnonzero(is_wanted & is_sound(chunk.crystals))
             batches.append(chunk.crystals.take(chosen))
             tables.append(table[chosen].with_columns(formula=reduced_formulas(batches[-1].compositions)))
         return (pl.concat(tables), Crystals.concat(batches)) if batches else (pl.DataFrame(), None)
@@ -130,14 +132,19 @@ def _other_fingerprints(rows: pl.DataFrame, crystals: Crystals, checked: Bools) 
     return suspects[~(np.abs(found - recorded) < _SAME_FINGERPRINT).all(axis=1)]
 
 
-def fingerprints_of(rows: pl.DataFrame) -> np.ndarray:
+def fingerprints_of(rows: pl.DataFrame) -> Floats:
     """(rows, `FINGERPRINT_WIDTH`); zeros for a row without one."""
     axes = (rows["fingerprint"].list.get(axis, null_on_oob=True) for axis in range(FINGERPRINT_WIDTH))
     return np.column_stack([values.fill_null(0).to_numpy() for values in axes])
 
 
+def is_sound(crystals: Crystals) -> Bools:
+    """Which crystals could be read, and have a volume."""
+    return np.asarray((crystals.status == Status.OK) & (crystals.volume_per_atom > 0))
+
+
 def relaxed_structures(rows: pl.DataFrame) -> Crystals:
-    """The structures that relaxed rows carry. A missing or damaged one has a status that says so."""
+    """The structures that relaxed rows carry. A missing or damaged one is not `is_sound`."""
     missing = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
     lattice, species, frac_coords = (rows.get_column(name, default=missing) for name in STRUCTURE_SCHEMA)
     return from_arrays(lattice, species, frac_coords)
@@ -147,8 +154,9 @@ def predicted_structures(rows: pl.DataFrame, screened: Screened | None) -> Cryst
     """The best guess at each row's crystal: the relaxed one, or else the screened one at its predicted volume."""
     relaxed = is_relaxed(rows).to_numpy()
     batches = [relaxed_structures(rows.filter(relaxed))]
-    if batches[0].status.any():
-        name = rows.filter(relaxed)["material_id"][int(batches[0].status.nonzero()[0][0])]
+    damaged = rows.filter(relaxed).filter(~is_sound(batches[0]))
+    if len(damaged):
+        name = damaged["material_id"][0]
         raise InputError(f"{name!r} was relaxed, but its {', '.join(STRUCTURE_SCHEMA)} are missing or damaged")
     others = rows.filter(~relaxed)
     if len(others):

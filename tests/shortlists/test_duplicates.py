@@ -159,5 +159,7 @@ def test_export_takes_the_same_crystals_in_another_format_and_order(candidates, 
 
 
 def test_export_refuses_a_file_without_a_listed_crystal(candidates, predictions, tmp_path):
-    with pytest.raises(InputError, match="has 0 structures"):
-        screen.select(predictions, structures=candidates[1:], export=tmp_path, **EVERY)
+    flat = candidates.with_columns(lattice=pl.lit([0.0] * 9))
+    for lacking in (candidates[1:], flat):
+        with pytest.raises(InputError, match="has 0 usable structures"):
+            screen.select(predictions, structures=lacking, export=tmp_path, **EVERY)

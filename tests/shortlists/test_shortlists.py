@@ -108,3 +108,10 @@ def test_ids_stay_as_given(ending, candidates, predictions, tmp_path):
 def test_a_wrong_option_is_refused_by_its_python_name(options, predictions):
     with pytest.raises(InputError, match=f"^{next(iter(options))}="):
         screen.select(predictions, **options)
+
+
+def test_a_unit_in_a_header_is_converted_or_refused():
+    rows = pl.DataFrame({"formula": ["NiAl"], "e_form_pred (meV/atom)": [-650.0]})
+    assert screen.select(rows)["e_form_pred"][0] == pytest.approx(-0.65)
+    with pytest.raises(InputError, match="per formula"):
+        screen.select(rows.rename({"e_form_pred (meV/atom)": "e_form_pred (eV/f.u.)"}))
