@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,8 @@ _LARGEST_MISTAKEN_SHARE = 0.6
 #: eV/atom. Rows that the offsets move by less say nothing of which references predictions count from.
 _TELLING_SHIFT = 0.005
 
+References = Literal["ours", "the truth's", "unknown"]
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -35,7 +38,7 @@ class Scales:
 
     predictions: str  #: recorded, or else that of the hull, or else unknown
     truth: str | None  #: as stated
-    are_ours: bool  #: whether the predictions are one of our models', and so on our references
+    references: References  #: those that the predictions count from
 
     @property
     def may_be_mp2020(self) -> bool:
@@ -75,9 +78,12 @@ def aligned(rows: pl.DataFrame, scales: Scales, name: str, origin: str) -> pl.Da
     shifts = compositions.mean(agreement.offsets)
     errors = (rows["e_form_pred"] - rows["e_form"]).to_numpy()
     rows = rows.with_columns(pl.col("e_form") - shifts)
-    if scales.are_ours or not _follow_the_truth(errors, shifts):
+    references = scales.references
+    if references == "unknown":
+        references = "the truth's" if _follow_the_truth(errors, shifts) else "ours"
+        log.warning("%s does not say which references it counts from; its errors point to %s.", name, references)
+    if references == "ours":
         return rows
-    log.warning("%s: its errors show the same references as the truth's, so the same offsets are undone.", name)
     return rows.with_columns(pl.col("e_form_pred") - shifts)
 
 

@@ -14,9 +14,9 @@ from featurize.io.tables.columns import ID_NAMES, require_column, texts
 from featurize.io.tables.reading import Data
 from featurize.io.tables.units import energies_per_atom
 from featurize.options import check_choice, check_number, option
-from screen.evaluation.alignment import Scales, aligned
+from screen.evaluation.alignment import References, Scales, aligned
 from screen.evaluation.metrics import calibration_error, discovery_metrics, hull_distances
-from screen.evaluation.submission import write_submission
+from screen.evaluation.submission import SUBMITTED, write_submission
 from screen.evaluation.truth import UNIQUE, read_truth, refuse_repeats
 from screen.hulls.embedded import MP2020
 from screen.hulls.hull import Hull
@@ -123,15 +123,32 @@ def compare(
 def _scales(scored: Predictions, column: str, hull: Hull | None, hull_scale: str | Sequence[str]) -> Scales:
     recorded = scored.energy_scale()
     stated = set(filter(None, stated_scales(hull_scale)))
-    are_ours = recorded == MP2020 and column in _OUR_COLUMNS
+    references = _references(scored, column)
     if hull is None:
         if len(stated) > 1:
             raise InputError(f"without a hull, {option('hull_scale')} names the truth's scale; give it once")
-        return Scales(recorded, next(iter(stated), None), are_ours)
+        return Scales(recorded, next(iter(stated), None), references)
     if recorded != UNKNOWN_SCALE:
         check_scales(scored.name, recorded, hull)
     is_stated = bool(stated) or hull.energy_scale != MP2020
-    return Scales(hull.energy_scale, hull.energy_scale if is_stated else None, are_ours)
+    return Scales(hull.energy_scale, hull.energy_scale if is_stated else None, references)
+
+
+def _references(scored: Predictions, column: str) -> References:
+    if scored.energy_scale() == MP2020 and column in _OUR_COLUMNS:
+        return "ours"
+    columns = _columns(scored)
+    header = _energy_header(columns, column, scored.name) if columns else ""
+    return "the truth's" if header.startswith(SUBMITTED) else "unknown"
+
+
+def _columns(scored: Predictions) -> list[str]:
+    return next(iter(scored.frames()), pl.DataFrame()).columns
+
+
+def _energy_header(columns: Sequence[str], column: str, name: str) -> str:
+    names = [column, SUBMITTED] if column == "e_form_pred" else [column]
+    return require_column(columns, names, name, f"Name it with {option('column')}.")
 
 
 def _scores(rows: pl.DataFrame, top_k: int, rank_by: TopKOrder, threshold: float) -> dict[str, Any]:
@@ -150,16 +167,14 @@ def _submit(scored: Predictions, column: str, path: Path) -> None:
     if (scale := scored.energy_scale()) not in (MP2020, UNKNOWN_SCALE):
         raise InputError(f"the energy scale of {scored.name} is '{scale}', and the leaderboard's is {MP2020}")
     # A table that was read into a frame has lost its record, but still has our columns.
-    columns = set(next(iter(scored.frames()), pl.DataFrame()).columns)
-    looks_ours = not scored.record and {column, "formula"} <= columns
+    looks_ours = not scored.record and {column, "formula"} <= set(_columns(scored))
     convert = column in _OUR_COLUMNS and (scale == MP2020 or looks_ours)
     frames = (_predicted(frame, column, scored.name) for frame in scored.frames())
     write_submission(frames, path, scored.name, convert)
 
 
 def _predicted(frame: pl.DataFrame, column: str, name: str) -> pl.DataFrame:
-    names = [column, "e_form_per_atom"] if column == "e_form_pred" else [column]
-    header = require_column(frame.columns, names, name, f"Name it with {option('column')}.")
+    header = _energy_header(frame.columns, column, name)
     optional = {"p_stable": pl.Float64, "formula": pl.String}
     return frame.select(
         *(c if c in frame.columns else pl.lit(None, kind).alias(c) for c, kind in optional.items()),

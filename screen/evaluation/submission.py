@@ -13,6 +13,8 @@ from featurize.io.output import write_table
 from screen.energies.references import OLDER_LESS_NEWER
 
 log = logging.getLogger(__name__)
+#: The leaderboard's name for predicted energies. Its published files add the model's name.
+SUBMITTED = "e_form_per_atom"
 
 
 def write_submission(frames: Iterable[pl.DataFrame], path: Path, name: str, convert: bool) -> None:
@@ -21,7 +23,7 @@ def write_submission(frames: Iterable[pl.DataFrame], path: Path, name: str, conv
     def submitted() -> Iterator[pl.DataFrame]:
         for frame in frames:
             shifts = _to_newer_references(frame, name) if convert else 0.0
-            yield frame.select("material_id", e_form_per_atom=pl.col("e_form_pred") + shifts)
+            yield frame.select("material_id", (pl.col("e_form_pred") + shifts).alias(SUBMITTED))
 
     write_table(submitted(), path)
     how = "moved to the leaderboard's elemental references" if convert else "as they were given"

@@ -55,6 +55,8 @@ def read_truth(truth: Data, has_hull: bool, is_mp2020: bool) -> tuple[pl.DataFra
     complete = rows["material_id"].is_not_null() & rows["e_form"].is_finite().fill_null(False)
     if not has_hull:
         complete &= rows["e_above_hull"].is_finite().fill_null(False)
+    if not complete.any():
+        raise InputError(f"{origin}: no row has both an id and its energies")
     if not complete.all():
         first = row_name(table, (~complete).arg_true()[0])
         log.warning("%s: left out %d rows that lack an id or an energy, from %s", origin, (~complete).sum(), first)

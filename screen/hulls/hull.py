@@ -18,12 +18,15 @@ from screen.hulls.simplex import Reference, solve
 
 @dataclass(frozen=True)
 class Hull:
-    """The lower envelope of reference phases' formation energies, with the elements at zero."""
+    """The lower envelope of reference phases' formation energies, with the elements at zero.
 
-    name: str
-    energy_scale: str
+    `load_hull` makes one. Its methods take `compositions` as `featurize.parse_formulas` gives them.
+    """
+
+    name: str  #: for messages and the record of a run
+    energy_scale: str  #: such as "mp2020"
     phases: Compositions
-    e_form: Floats  #: NaN for a phase that is only known to be off the hull
+    e_form: Floats  #: eV/atom by phase; NaN for a phase that is only known to be off the hull
     files: tuple[str, ...] = ()  #: the names or paths that load it again; none if it came from memory
 
     @classmethod

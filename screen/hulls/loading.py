@@ -77,7 +77,9 @@ def load_hull(hull: HullSpec = EMBEDDED, scale: str | Sequence[str] = ()) -> Hul
 
 def stated_scales(scale: str | Sequence[str] | None) -> list[str]:
     """The names in a `hull_scale` option. An empty one states nothing."""
-    names = scale if isinstance(scale, list | tuple) else [] if scale is None else [scale]
+    if scale is None:
+        return []
+    names: Sequence[Any] = scale if isinstance(scale, list | tuple) else [scale]
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{option('hull_scale', scale)}: must be a name, such as {MP2020}, or a list of names")
     return [name and scale_name(name) for name in names]

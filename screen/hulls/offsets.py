@@ -129,26 +129,31 @@ def fit_every_element(compositions: Compositions, differences: Floats) -> Fit | 
     """By iteratively reweighted least squares. None with fewer than two formulas an element."""
     rows = np.flatnonzero(~holds_each(compositions, _HUBBARD_SALTS))
     compositions, differences = compositions.take(rows), differences[rows]
-    elements, fractions = compositions.elements.astype(np.int64), compositions.fractions
-    counts = np.bincount(elements, minlength=N_ELEMENTS)
-    if len(rows) < max(2 * np.count_nonzero(counts), _LEAST_FORMULAS):
+    # Only the elements present are unknowns: OpenBLAS inverts a larger matrix in threads, which wait on a busy node.
+    counts = np.bincount(compositions.elements, minlength=N_ELEMENTS)
+    present = np.flatnonzero(counts)
+    size = len(present)
+    if len(rows) < max(2 * size, _LEAST_FORMULAS):
         return None
+    columns, fractions = np.searchsorted(present, compositions.elements), compositions.fractions
 
     # Each pair of entries within a row adds one term to the normal equations.
     second, runs = gather(compositions.offsets, compositions.rows)
     first = row_of_each(runs)
-    cells, products = elements[first] * N_ELEMENTS + elements[second], fractions[first] * fractions[second]
+    cells = columns[first] * size + columns[second]
+    products = fractions[first] * fractions[second]
     offsets, residuals = np.zeros(N_ELEMENTS), differences
     for _ in range(_ITERATIONS):
-        noise = typical_size(residuals, np.count_nonzero(counts))
+        noise = typical_size(residuals, size)
         weights = (1 / (1 + np.square(residuals / noise)))[compositions.rows]
-        normal = np.bincount(cells, weights[first] * products, N_ELEMENTS**2).reshape(N_ELEMENTS, N_ELEMENTS)
-        inverse = np.linalg.inv(normal + _RIDGE * np.eye(N_ELEMENTS))
-        offsets += inverse @ np.bincount(elements, weights * residuals[compositions.rows] * fractions, N_ELEMENTS)
+        normal = np.bincount(cells, weights[first] * products, size**2).reshape(size, size)
+        inverse = np.linalg.inv(normal + _RIDGE * np.eye(size))
+        offsets[present] += inverse @ np.bincount(columns, weights * residuals[compositions.rows] * fractions)
         residuals = differences - compositions.mean(offsets)
 
-    needed = np.where(np.isin(SYMBOLS, _MIXED_VALENCE), _LEAST_MIXED_VALENCE_FORMULAS, _LEAST_FORMULAS)
-    errors = np.where(counts >= needed, noise * np.sqrt(np.abs(np.diag(inverse))), np.inf)
+    errors, scatters = np.zeros((2, N_ELEMENTS))
+    errors[present] = noise * np.sqrt(np.abs(np.diag(inverse)))
+    errors[counts < np.where(np.isin(SYMBOLS, _MIXED_VALENCE), _LEAST_MIXED_VALENCE_FORMULAS, _LEAST_FORMULAS)] = np.inf
     implied = np.abs(residuals)[compositions.rows] / fractions
-    scatters = np.array([np.median(implied[elements == z]) if count else 0.0 for z, count in enumerate(counts)])
+    scatters[present] = [np.median(implied[compositions.elements == z]) for z in present]
     return Fit(offsets, errors, scatters, noise)

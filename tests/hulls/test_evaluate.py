@@ -104,3 +104,22 @@ def test_only_the_gga_rows_of_a_mixed_truth_are_scored():
 def test_bad_options_are_named_as_python_spells_them(options):
     with pytest.raises(InputError, match=f"^{next(iter(options))}="):
         screen.evaluate(PREDICTED, TRUTH, **options)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: "DFT results\n\n" + text.replace("\n", "\n,,\n"),
+        lambda text: text.replace(",", "\t").replace("material_id", " ID").replace("e_form", "E_form (eV/atom)"),
+    ],
+)
+def test_truth_files_as_people_save_them(save, tmp_path):
+    (tmp_path / "truth.csv").write_text(save(TRUTH.write_csv()), newline="")
+    assert screen.evaluate(PREDICTED, tmp_path / "truth.csv") == screen.evaluate(PREDICTED, TRUTH)
+
+
+def test_an_empty_column_is_named_as_the_cause():
+    with pytest.raises(InputError, match="no row has both an id and its energies"):
+        screen.evaluate(PREDICTED, TRUTH.with_columns(e_form=None))

@@ -196,3 +196,7 @@ def test_published_predictions_score_the_same_on_either_references(data):
     expected = scores(truth, truth, column="pred_chgnet").expected
     for predicted, true in ((older, older), (older, newer), (newer, newer)):
         assert expected == scores(predicted, true, column="pred_chgnet")
+    # A weak model's errors cannot tell, but the leaderboard's name for the column does.
+    submitted = moved(older, NEWER, "pred_megnet").select("material_id", e_form_per_atom_megnet="pred_megnet")
+    expected = scores(truth, truth, column="pred_megnet").expected
+    assert expected == scores(submitted, newer, column="e_form_per_atom_megnet")
