@@ -1,4 +1,4 @@
-"""Score our models and six published ones on the same WBM rows, and fill docs/discovery.md.
+"""Score our models and nine published ones on the same WBM rows, and fill docs/discovery.md.
 
 python benchmarks/discovery.py DATA_FOLDER
 """
@@ -23,37 +23,111 @@ from screen.evaluation.metrics import calibration_error
 from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
 from train.networks.functional import Network
 
-OURS = ("site-irnet-mp", "irnet-mp")
-
 
 class Entry(NamedTuple):
-    """A model, with its parameters and, where known, its hours for all of WBM."""
+    """A row of the tables: a model, with its parameters and, where known, its hours for all of WBM."""
 
     label: str
     parameters: int
-    hours: float | None
+    hours: float | None = None
     relaxes: bool = False
+    label_below: bool = False  #: in the figure, where a neighbour's label is above
 
 
-#: Parameters are from Matbench Discovery's model cards, and hours from its published runs.
+class Run(NamedTuple):
+    """One of our own rows: `screen run` with a model and any further options."""
+
+    model: str
+    options: tuple[str, ...] = ()
+    other_parameters: int = 0  #: of whatever the options add to the model
+    relaxes: bool = False
+    label_below: bool = False
+
+    @property
+    def name(self) -> str:
+        """As the tables show it."""
+        return " ".join((self.model, *self.options))
+
+
+#: Each adds a row to the tables and a point to the figure. The first is the default, whose calibration is shown.
+OURS = (Run("site-irnet-mp"), Run("irnet-mp"))
+#: By column of the truth. Parameters are from Matbench Discovery's model cards, and hours from its published runs.
 PUBLISHED = {
     "pred_voronoi_rf": Entry("Voronoi RF", 26_243_464, 31),
-    "pred_megnet": Entry("MEGNet", 167_761, None),
-    "pred_alignn": Entry("ALIGNN", 4_026_753, None),
-    "pred_esnet": Entry("ESNet", 5_429_033, None),
-    "pred_chgnet": Entry("CHGNet", 412_525, 142, relaxes=True),
+    "pred_megnet": Entry("MEGNet", 167_761),
+    "pred_alignn": Entry("ALIGNN", 4_026_753),
+    "pred_esnet": Entry("ESNet", 5_429_033, label_below=True),
+    "pred_chgnet": Entry("CHGNet", 412_525, 142, relaxes=True, label_below=True),
     "pred_mace_mp_0": Entry("MACE-MP-0", 4_688_656, 112, relaxes=True),
+    "pred_mace_mpa_0": Entry("MACE-MPA-0", 9_063_204, relaxes=True, label_below=True),
+    "pred_orb_v2": Entry("ORB v2", 25_161_727, relaxes=True),
+    "pred_eqv2": Entry("eqV2", 86_589_068, relaxes=True),
 }
+#: The leaderboard's shortlist, out of all of WBM.
+TOP = 10_000
 
 
-def predict(name: str, data: Path) -> tuple[pl.DataFrame, Entry]:
+def predict(run: Run, data: Path) -> tuple[pl.DataFrame, Entry]:
     """All of WBM through the command, timed as a whole process."""
     with tempfile.TemporaryDirectory() as scratch:
-        words = ("screen", "run", data / "wbm_initial.parquet", "--model", name, "--hull", data / "mp_hull_2022.csv")
-        seconds, _ = command(*words, "-o", out := Path(scratch, "p.parquet"))
-        model = train.load_model(name)
-        size = sum(model.weights[key].size for key in Network(model.architecture).trainable)
-        return pl.read_parquet(out), Entry(f"`{name}`", size, seconds / 3600)
+        output = Path(scratch, "p.parquet")
+        options = ("--model", run.model, *run.options, "--hull", data / "mp_hull_2022.csv", "-o", output)
+        seconds, _ = command("screen", "run", data / "wbm_initial.parquet", *options)
+        predictions = pl.read_parquet(output, columns=["material_id", "formula", "e_form_pred", "p_stable"])
+    model = train.load_model(run.model)
+    size = sum(model.weights[key].size for key in Network(model.architecture).trainable) + run.other_parameters
+    return predictions, Entry(f"`{run.name}`", size, seconds / 3600, run.relaxes, run.label_below)
+
+
+def duration(hours: float | None) -> str | None:
+    """In the unit that suits it."""
+    if hours is None:
+        return None
+    if hours > 1:
+        return f"{hours:.0f} h"
+    return f"{60 * hours:.0f} min" if hours > 0.05 else f"{3600 * hours:.0f} s"
+
+
+def scores_table(truth: pl.DataFrame, entries: dict[str, Entry], runs: dict[str, pl.DataFrame], top_k: int) -> str:
+    """The headline scores of every model."""
+    rows = []
+    for column, entry in entries.items():
+        scores = screen.evaluate(truth, truth, column=column, top_k=top_k)
+        by_chance = None
+        if column in runs:
+            by_chance = screen.evaluate(runs[column], truth, top_k=top_k, rank_by="p_stable")["top_k"]["precision"]
+        label = entry.label + " (relaxes)" * entry.relaxes
+        quality = [scores["f1"], f"{scores['daf']:.2f}", scores["mae"], scores["top_k"]["precision"], by_chance]
+        rows.append([label, *quality, entry.parameters, duration(entry.hours)])
+    header = ["model", "F1", "DAF", "MAE", "top-10k precision", "by `p_stable`", "parameters", "all of WBM"]
+    return markdown(header, rows)
+
+
+def subsets_table(truth: pl.DataFrame, entries: dict[str, Entry], formulas: pl.Series, data: Path) -> str:
+    """F1 by WBM's step of substitution, and on compositions that no model of ours has met."""
+    known = [read_crystals(data / "mp.parquet").compositions.keys()]
+    known += [train.load_model(run.model).fitted_compositions for run in OURS]
+    step = truth["material_id"].str.split("-").list.get(1).cast(int)
+    subsets = {f"step {n}": truth.filter(step == n) for n in range(1, 6)}
+    subsets["new compositions"] = truth.filter(~np.isin(parse_formulas(formulas).keys(), np.concatenate(known)))
+    rows = [
+        [entry.label, *(screen.evaluate(subset, subset, column=column)["f1"] for subset in subsets.values())]
+        for column, entry in entries.items()
+    ]
+    return markdown(["F1", *subsets], [*rows, ["rows", *map(len, subsets.values())]])
+
+
+def hulls_table(truth: pl.DataFrame, formulas: pl.Series, data: Path) -> str:
+    """`stable_pred` as each hull would give it."""
+    stable, compositions = (truth["e_above_hull"].round(3) <= 0).to_numpy(), parse_formulas(formulas)
+    hulls = {"2022": screen.load_hull(data / "mp_hull_2022.csv"), "embedded": screen.load_hull("embedded")}
+    rows = []
+    for run in OURS:
+        for name, hull in hulls.items():
+            called = truth[run.name].to_numpy() <= hull.energy(compositions)
+            hits = (stable & called).sum()
+            rows.append([f"`{run.name}`", name, 2 * hits / (stable.sum() + called.sum()), hits / called.sum()])
+    return markdown(["model", "hull", "F1 of `stable_pred`", "precision"], rows)
 
 
 def calibration_rows(rows: pl.DataFrame, share: float) -> list[list[object]]:
@@ -75,88 +149,43 @@ def calibration_rows(rows: pl.DataFrame, share: float) -> list[list[object]]:
     return table
 
 
-def draw(entries: dict[str, Entry], f1: dict[str, float]) -> None:
-    figure = Figure((10, 3.8), layout="constrained")
-    for axis, field, title in zip(
-        figure.subplots(1, 2), ("parameters", "hours"), ("parameters", "hours for all of WBM"), strict=True
-    ):
-        for column, entry in entries.items():
+def draw(truth: pl.DataFrame, entries: dict[str, Entry]) -> None:
+    """F1 against size and against computing time."""
+    figure = Figure((10, 4.2), layout="constrained")
+    titles = {"parameters": "parameters", "hours": "hours for all of WBM"}
+    axes = dict(zip(titles, figure.subplots(1, 2), strict=True))
+    for column, entry in entries.items():
+        f1 = screen.evaluate(truth, truth, column=column)["f1"]
+        place = {"xytext": (0, -14 if entry.label_below else 6), "textcoords": "offset points", "ha": "center"}
+        for field, axis in axes.items():
             if x := getattr(entry, field):
-                axis.scatter(
-                    x, f1[column], color="C1" if column in OURS else "C0", marker="s" if entry.relaxes else "o"
-                )
-                below = column in ("pred_esnet", OURS[0])  # Their neighbours' labels are above.
-                place = {"xytext": (0, -14 if below else 6), "textcoords": "offset points", "ha": "center"}
-                axis.annotate(entry.label.strip("`"), (x, f1[column]), **place)
-        axis.set(xscale="log", xlabel=title, ylabel="F1", ylim=(0.3, 0.72))
-        axis.margins(x=0.25)
+                axis.scatter(x, f1, color="C0" if column in PUBLISHED else "C1", marker="s" if entry.relaxes else "o")
+                axis.annotate(entry.label.strip("`"), (x, f1), **place)
+    for field, axis in axes.items():
+        axis.set(xscale="log", xlabel=titles[field], ylabel="F1", ylim=(0.3, 0.95))
+        axis.margins(x=0.2)
     figure.savefig(DOCS / "discovery.png", dpi=90)
 
 
 def main(folder: str) -> None:
     data = Path(folder)
-    truth, candidates = (pl.read_parquet(data / "wbm_dev_truth.parquet"), pl.read_parquet(data / "wbm_initial.parquet"))
-    entries, runs, share = {}, {}, 10_000 / len(candidates)
-    for name in OURS:
-        runs[name], entries[name] = predict(name, data)
-        truth = truth.join(runs[name].select("material_id", pl.col("e_form_pred").alias(name)), on="material_id")
+    truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
+    entries, runs = {}, {}
+    for run in OURS:
+        runs[run.name], entries[run.name] = predict(run, data)
+        energies = runs[run.name].select("material_id", pl.col("e_form_pred").alias(run.name))
+        truth = truth.join(energies, on="material_id", maintain_order="left")
     entries |= PUBLISHED
-    top_k = round(share * len(truth))
-    keys = parse_formulas(truth.join(runs[OURS[0]], on="material_id", maintain_order="left")["formula"]).keys()
-    seen = [
-        read_crystals(data / "mp.parquet").compositions.keys(),
-        *(train.load_model(name).fitted_compositions for name in OURS),
-    ]
-    step = truth["material_id"].str.split("-").list.get(1).cast(int)
-    subsets = {f"step {n}": truth.filter(step == n) for n in range(1, 6)}
-    subsets["new compositions"] = truth.filter(~np.isin(keys, np.concatenate(seen)))
-
-    main_table, by_subset, f1 = [], [], {}
-    for column, entry in entries.items():
-        scores = screen.evaluate(truth, truth, column=column, top_k=top_k)
-        by_chance = (
-            screen.evaluate(runs[column], truth, top_k=top_k, rank_by="p_stable")["top_k"] if column in runs else {}
-        )
-        f1[column], time = (
-            scores["f1"],
-            entry.hours and (f"{entry.hours:g} h" if entry.hours > 1 else f"{3600 * entry.hours:.0f} s"),
-        )
-        label = entry.label + " (relaxes)" * entry.relaxes
-        main_table.append(
-            [
-                label,
-                f1[column],
-                f"{scores['daf']:.2f}",
-                scores["mae"],
-                scores["top_k"]["precision"],
-                by_chance.get("precision"),
-                entry.parameters,
-                time,
-            ]
-        )
-        by_subset.append(
-            [entry.label, *(screen.evaluate(rows, rows, column=column)["f1"] for rows in subsets.values())]
-        )
-    by_subset.append(["rows", *map(len, subsets.values())])
-
-    by_hull, dev = [], candidates.join(truth.select("material_id"), on="material_id")
-    for name in OURS:
-        for hull, found in (("2022", runs[name]), ("embedded", screen.run(dev, model=name))):
-            rows = truth.join(found, on="material_id")
-            stable, called = rows["e_above_hull"].round(3) <= 0, rows["stable_pred"]
-            hits = (stable & called).sum()
-            by_hull.append([f"`{name}`", hull, 2 * hits / (stable.sum() + called.sum()), hits / called.sum()])
-    draw(entries, f1)
+    default = truth.join(runs[OURS[0].name], on="material_id", maintain_order="left")
+    share = TOP / len(runs[OURS[0].name])
+    draw(truth, entries)
     fill(
         "discovery.md",
-        scores=markdown(
-            ["model", "F1", "DAF", "MAE", "top-10k precision", "by `p_stable`", "parameters", "all of WBM"], main_table
-        ),
-        subsets=markdown(["F1", *subsets], by_subset),
-        hulls=markdown(["model", "hull", "F1 of `stable_pred`", "precision"], by_hull),
+        scores=scores_table(truth, entries, runs, round(share * len(truth))),
+        subsets=subsets_table(truth, entries, default["formula"], data),
+        hulls=hulls_table(truth, default["formula"], data),
         calibration=markdown(
-            ["WBM", "calibration error", "shortlist", "promised", "stable"],
-            calibration_rows(truth.join(runs[OURS[0]], on="material_id"), share),
+            ["WBM", "calibration error", "shortlist", "promised", "stable"], calibration_rows(default, share)
         ),
     )
 
