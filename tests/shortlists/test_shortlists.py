@@ -83,7 +83,7 @@ def test_export_is_scaled_and_hostile_ids_stay_text(kind, candidates, structures
 
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
 def test_ids_stay_as_given(ending, candidates, predictions, tmp_path):
-    ids = ["a ", "a", "007", "1.0", "null"]
+    ids = [" a ", "a", "007", "1.0", "null"]
     given = candidates[:5].with_columns(material_id=pl.Series(ids))
     rows = predictions[:5].with_columns(material_id=pl.Series(ids)).drop("provenance")
     write_table([rows], path := tmp_path / f"p.{ending}", read_record(predictions))
