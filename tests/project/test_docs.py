@@ -38,3 +38,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+
+
+def test_the_slurm_script_gives_each_task_its_shard_however_it_is_submitted():
+    (script,) = re.findall(r"^```bash\n(.*?)^```", (ROOT / "docs/scaling.md").read_text(), re.DOTALL | re.MULTILINE)
+    first, last = map(int, re.search(r"--array=(\d+)-(\d+)", script).groups())
+    n_tasks = last - first + 1
+    for array in (range(first, last + 1), [7, 42]):
+        for task in (array[0], array[-1]):
+            variables = {"ID": task, "COUNT": len(array), "MIN": array[0], "MAX": array[-1]}
+            environment = os.environ | {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in variables.items()}
+            shown = subprocess.check_output(["bash", "-c", f'screen() {{ echo "$@"; }}\n{script}'], env=environment)
+            assert f"--shard {task - first}/{n_tasks}\n" in shown.decode()
