@@ -6,7 +6,7 @@ import numpy as np
 
 from featurize.crystals.arrays import Floats, Ints
 from featurize.runtime.compiling import inlined
-from featurize.runtime.simd import WIDTH, append, choose, count_set, lane_numbers, load, splat, store
+from featurize.runtime.simd import WIDTH, choose, lane_numbers, load, splat, store
 from featurize.voronoi.lattice import row_dot
 
 # A tag names one image of one site in a single number that a float64 holds exactly: the site in the
@@ -115,6 +115,35 @@ def search_cost(grid: Grid, radius: float) -> float:
 
 
 @inlined
+def _add_images(
+    grid: Grid,
+    start: int,
+    end: int,
+    shift: tuple[float, float, float, float],
+    wanted: tuple[float, float, float],
+    found: Neighbours,
+    n_found: int,
+) -> int:
+    """Add a run of the sorted sites, moved by (x, y, z, tag), and give the new number found.
+
+    Every image is written, and a wanted one is then counted, so nothing branches. Vectors would need
+    a compressing store, which is slower than this loop with AVX2 and much slower on AMD's Zen 4.
+    """
+    inner, outer, own_tag = wanted
+    for index in range(start, end):
+        place = np.uint64(index)
+        x = grid.x[place] + shift[0]
+        y = grid.y[place] + shift[1]
+        z = grid.z[place] + shift[2]
+        tag = grid.site[place] + shift[3]
+        free = np.uint64(n_found)
+        found.x[free], found.y[free], found.z[free], found.tag[free] = x, y, z, tag
+        squared = x * x + y * y + z * z
+        n_found += (inner < squared) & (squared <= outer) & (tag != own_tag)
+    return n_found
+
+
+@inlined
 def gather(grid: Grid, site: int, inner: float, outer: float, found: Neighbours) -> int:
     """List the images at squared distances in (inner, outer], as p. Gives -1 if out of room."""
     basis, place, n_found, radius = grid.basis, grid.place[site], 0, np.sqrt(outer)
@@ -138,16 +167,7 @@ def gather(grid: Grid, site: int, inner: float, outer: float, found: Neighbours)
                 end = grid.starts[np.uint64(column + min(n_c, bin_c + left))]
                 if n_found + end - start + 2 * WIDTH > len(found.x):
                     return -1
-                while start < end:
-                    px, py, pz = (load(grid.x, start) + x, load(grid.y, start) + y, load(grid.z, start) + z)
-                    squared, tags = px * px + py * py + pz * pz, load(grid.site, start) + tag
-                    keep = (outer >= squared) & (squared > inner) & ((1 << min(end - start, WIDTH)) - 1)
-                    keep &= (tags > float(own)) | (float(own) > tags)
-                    append(found.x, n_found, px, keep)
-                    append(found.y, n_found, py, keep)
-                    append(found.z, n_found, pz, keep)
-                    append(found.tag, n_found, tags, keep)
-                    n_found, start = n_found + count_set(keep), start + WIDTH
+                n_found = _add_images(grid, start, end, (x, y, z, tag), (inner, outer, float(own)), found, n_found)
                 x, y, z = x + basis[2, 0], y + basis[2, 1], z + basis[2, 2]
                 tag += float(1 << SITE_BITS + 2 * IMAGE_BITS)
                 left, bin_c = left - (n_c - bin_c), 0

@@ -64,7 +64,7 @@ def _face_arrays(n: int) -> tuple[Ints, Floats, Floats, Floats]:
 def _empty_grid(n: int) -> Grid:
     axes = np.zeros((3, 3)), np.zeros((3, 3)), np.zeros(3, np.int64), np.zeros(3)
     order = np.zeros(n, np.int64), np.zeros(n + 2, np.int64)
-    return Grid(*axes, np.zeros((n, 3)), *order, *np.zeros((4, n + WIDTH)))
+    return Grid(*axes, np.zeros((n, 3)), *order, *np.zeros((4, n)))
 
 
 def _empty_cell(n: int) -> Cell:

@@ -10,7 +10,7 @@ Hulls = Annotated[
     list[str] | None, typer.Option(metavar="NAME|FILE|none", help="embedded, mp-hull or a file; several combine.")
 ]
 HullScale = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="The energy scale of the hull files, such as mp2020.")
+    list[str] | None, typer.Option(metavar="NAME", help="The energy scale of your DFT files, such as mp2020.")
 ]
 EnergyScale = Annotated[str | None, typer.Option(metavar="NAME", help="For predictions that do not record theirs.")]
 Top = Annotated[int | None, typer.Option(min=1, metavar="N", help="Shortlist the best N.")]
