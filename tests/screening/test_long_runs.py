@@ -15,6 +15,7 @@ import screen
 from featurize import InputError
 from featurize.runtime.workers import in_parser_process
 from train.prediction.devices import borrowed
+from train.prediction.forward_pass import ForwardPass
 
 RUN = "screen", "run", "../many.parquet", "-o", "out.parquet"
 
@@ -84,20 +85,41 @@ def test_a_parser_process_that_dies_gives_a_message_and_is_replaced():
 
 
 def test_an_accelerator_gets_large_batches_and_a_word_in_the_summary(plain, tmp_path, monkeypatch, caplog):
+    source, cut_into_batches, calls = tmp_path.parent / "many.parquet", ForwardPass._batches, []
+
+    def watched(*arguments):
+        batches = list(cut_into_batches(*arguments))
+        calls.append([int((batch.rows >= 0).sum()) for batch in batches])
+        return iter(batches)
+
+    monkeypatch.setattr(ForwardPass, "_batches", watched)
+    screen.run(source, shard="0/4", workers=2)
+    cpu_part, cpu_batch = max(map(sum, calls)), max(map(max, calls))
     for module in ("devices", "forward_pass"):
         monkeypatch.setattr(f"train.prediction.{module}.accelerator", lambda: "1 × stand-in")
     with caplog.at_level("INFO", "screen"):
-        assert_same(screen.run(tmp_path.parent / "many.parquet", tmp_path / "out.parquet", workers=2).collect(), plain)
+        assert_same(screen.run(source, tmp_path / "out.parquet", workers=2).collect(), plain)
+    assert max(map(sum, calls)) > 2 * cpu_part and max(map(max, calls)) > 16 * cpu_batch
     assert "On 1 × stand-in. The limit was the" in caplog.text
 
 
-def test_a_worker_leaves_the_environment_and_jax_as_they_were():
-    before = dict(os.environ)
+@pytest.mark.parametrize("pool_size", [None, "7"])
+def test_a_worker_leaves_the_environment_and_jax_as_they_were(candidates, monkeypatch, pool_size):
+    def state():
+        return dict(os.environ), dict(jax.config.values), jax.devices(), jax.device_put(0).devices()
+
+    monkeypatch.setattr("train.prediction.devices._idle", [])  # so that clients are made and programs loaded
+    monkeypatch.delenv("PJRT_NPROC", raising=False)
+    if pool_size:
+        monkeypatch.setenv("PJRT_NPROC", pool_size)
+    before = state()
     with borrowed(one_core=True) as first, borrowed(one_core=True) as second:
         assert len({first[0].client, second[0].client, jax.devices()[0].client}) == 3
+        assert state() == before
+    screen.run(candidates[:3])
     with borrowed(one_core=True) as again:
         assert again in (first, second)
-    assert dict(os.environ) == before
+    assert state() == before
 
 
 def test_shards_are_the_whole_and_only_together(plain, candidates, tmp_path):

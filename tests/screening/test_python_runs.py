@@ -23,6 +23,8 @@ from featurize import InputError
         ("scheduler", 8786),
         ("model", None),
         ("id_column", 0),
+        ("top", 0),
+        ("rank_by", "energy"),
     ],
 )
 def test_a_wrong_argument_is_named_before_the_input_is_opened(name, value):
@@ -50,10 +52,12 @@ def state():
         "signals": [signal.getsignal(number) for number in signal.valid_signals()],
         "logging": [(log.level, list(log.handlers), log.propagate) for log in ours],
         "numba": {name: value for name, value in vars(numba.config).items() if name.isupper()},
+        "jax": {name: jax.config.values[name] for name in jax_settings},
         "interpreter": (gc.get_threshold(), sys.getswitchinterval(), sys.excepthook, threading.excepthook),
         "paths": (os.getcwd(), list(sys.path)),
     }
 
+jax_settings = list(jax.config.values)
 symbols = []
 sys.addaudithook(lambda event, arguments: event == "ctypes.dlsym" and symbols.append(arguments[1]))
 before = state()
