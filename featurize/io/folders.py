@@ -22,7 +22,7 @@ from featurize.ward.features import FEATURE_LABELS
 
 log = logging.getLogger(__name__)
 #: A table that cannot be read matters only if its start has one of these.
-_SIGN_OF_STRUCTURES = re.compile(rb"lattice|sites|structure|cif|poscar|atoms|_cell", re.IGNORECASE)
+_SIGN_OF_STRUCTURES = re.compile(rb"lattice|\bsites\b|_cell.length|direct\b|cartesian", re.IGNORECASE)
 
 
 class _Content(IntEnum):
@@ -55,12 +55,12 @@ def candidate_files(files: Callable[[], Iterable[File]], layout: Layout, origin:
 def _content(file: File, layout: Layout) -> _Content:
     if file.format in STRUCTURE_FORMATS or file.format == "archive":
         return _Content.STRUCTURES if _is_as_named(file) else _Content.NOTHING
-    if file.format is None or file.name.lower().endswith(".txt"):
+    if file.format is None or file.name.lower().endswith(".txt") or "~$" in file.name:  # Excel's lock file
         return _Content.NOTHING
     try:
         first = next(table_payloads(file, layout.names), pl.DataFrame())
     except InputError:
-        if file.format == "parquet" or _SIGN_OF_STRUCTURES.search(file.head().replace(b"\0", b"")):
+        if file.format in ("parquet", "excel") or _SIGN_OF_STRUCTURES.search(file.head().replace(b"\0", b"")):
             raise
         return _Content.NOTHING
     if isinstance(first, Records):

@@ -117,4 +117,6 @@ def _filled(column: pl.Series) -> Bools:
 
 def _is_blank(value: object) -> bool:
     """pandas has NaN for a missing object."""
-    return value is None or isinstance(value, float) or (isinstance(value, str) and not value.strip())
+    if isinstance(value, str | dict):
+        return not value or (isinstance(value, str) and value.isspace())
+    return value is None or isinstance(value, float)

@@ -8,9 +8,15 @@ import numpy as np
 
 from featurize.crystals.arrays import Floats, Ints
 from featurize.crystals.elements import NUMBERS, SYMBOLS
-from featurize.io.cif.labels import implies_hydrogen, site_elements, typed_element
+from featurize.io.cif.labels import implies_hydrogen, site_elements
 from featurize.io.cif.orbits import filled_cell, lattice_of
-from featurize.io.cif.statements import Formula, formula_conflict, multiplicity_conflict, stated_formula
+from featurize.io.cif.statements import (
+    Formula,
+    declared_elements,
+    formula_conflict,
+    multiplicity_conflict,
+    stated_formula,
+)
 from featurize.io.cif.symmetry import Setting, possible_settings
 from featurize.io.cif.syntax import Items, numbers_of, read_items, text_of, unquoted
 from featurize.io.structures.cells import Cell, RefusedError, check_occupancy, check_site_count
@@ -19,6 +25,8 @@ _LENGTHS = ("_cell_length_a", "_cell_length_b", "_cell_length_c")
 _ANGLES = ("_cell_angle_alpha", "_cell_angle_beta", "_cell_angle_gamma")
 _MULTIPLICITIES = ("_atom_site_site_symmetry_multiplicity", "_atom_site_symmetry_multiplicity")
 _SITE_TAG = "_atom_site_"
+#: Edges given to four figures leave the volume this uncertain.
+_VOLUME_TOLERANCE = 0.002
 _HYDROGEN = NUMBERS["H"]
 
 
@@ -62,10 +70,9 @@ def _lattice(items: Items) -> Floats:
     lattice = lattice_of(lengths, angles)
     absent = [tag for tag in _ANGLES if tag not in items]
     if absent and text_of(items, "_cell_volume"):
-        if not math.isclose(numbers_of(items, "_cell_volume")[0], np.linalg.det(lattice), rel_tol=0.002):
+        volume = numbers_of(items, "_cell_volume")[0]
+        if not math.isclose(volume, np.linalg.det(lattice), rel_tol=_VOLUME_TOLERANCE):
             raise RefusedError(f"it has no {absent[0]}, and 90° contradicts its _cell_volume")
-    elif 0 < len(absent) < len(_ANGLES):
-        raise RefusedError(f"it has no {absent[0]}, though it gives another angle")
     return lattice
 
 
@@ -97,8 +104,12 @@ def _sites(items: Items, lattice: Floats, formula: Formula) -> _Sites:
     labels = items.get("_atom_site_label") or items.get("_atom_site_type_symbol")
     if not labels or len(labels) != len(coords):
         raise RefusedError("its sites have neither _atom_site_label nor _atom_site_type_symbol")
-    declared = formula.amounts.keys() or _declared_types(items)
+    declared = formula.amounts.keys() or declared_elements(items)
     species = site_elements(items.get("_atom_site_type_symbol") or ["?"] * len(labels), labels, declared)
+    if _HYDROGEN in species and kind == "fract":
+        written = zip(species, *(items[f"_atom_site_fract_{axis}"] for axis in "xyz"), strict=True)
+        if (_HYDROGEN, ".", ".", ".") in written:
+            raise RefusedError("it lists a hydrogen without a position")
     tag = next((tag for tag in _MULTIPLICITIES if tag in items), None)
     multiplicities = numbers_of(items, tag, dot=0, unknown=0) if tag else []
     return _Sites(labels, species, coords.copy(), multiplicities)
@@ -115,10 +126,6 @@ def _fractional(items: Items, positions: Floats, lattice: Floats) -> Floats:
         if matrix:
             return np.linalg.solve(np.reshape(matrix, (3, 3)), (positions - vector).T).T
     return positions @ np.linalg.inv(lattice)
-
-
-def _declared_types(items: Items) -> set[int]:
-    return set(map(typed_element, items.get("_atom_type_symbol", ()))) - {0}
 
 
 def _filling(setting: Setting, sites: _Sites, lattice: Floats) -> _Filling:
@@ -170,7 +177,7 @@ def _check_all_located(items: Items, filling: _Filling, formula: Formula) -> Non
             raise RefusedError(f"it declares {count:g} attached hydrogens, and does not locate them all")
     if formula.amounts:  # The sites agree with it, and it is the better witness.
         return
-    if missing := _declared_types(items).difference(filling.species):
-        raise RefusedError(f"its _atom_type_symbol declares {SYMBOLS[min(missing)]}, which no site holds")
+    if missing := declared_elements(items).difference(filling.species):
+        raise RefusedError(f"its atom types or formula declare {SYMBOLS[min(missing)]}, which no site holds")
     if _HYDROGEN not in filling.species and (name := implies_hydrogen(items)):
         raise RefusedError(f"the site {name:.40} is water or hydroxide, but no hydrogen is located")

@@ -62,13 +62,14 @@ def _uncommon_matrix(triplet: str) -> Floats:
 
 
 @lru_cache(1024)
-def hall_operations(symbol: str) -> Floats | None:
-    """A Hall symbol leaves nothing open. None if it is not one."""
+def hall_operations(symbol: str) -> tuple[Floats, int] | None:
+    """With the group's number, or 0 in a setting that is in no table. None if it is no Hall symbol."""
     try:
         operations = gemmi.symops_from_hall(symbol.replace(";", " "))
     except (RuntimeError, ValueError):
         return None
-    return listed_operations(operation.triplet() for operation in operations)
+    group = gemmi.find_spacegroup_by_ops(operations)
+    return listed_operations(operation.triplet() for operation in operations), group.number if group else 0
 
 
 @lru_cache(1024)
@@ -78,7 +79,7 @@ def settings_of_symbol(symbol: str, choice: str = "") -> tuple[gemmi.SpaceGroup,
     >>> [group.xhm() for group in settings_of_symbol("F 41/d -3 2/m")], settings_of_symbol("Fd-3m Z")[0].xhm()
     (['F d -3 m:1', 'F d -3 m:2'], 'F d -3 m:2')
     """
-    name = re.sub(r"\(?(No\.?|#)\s*\d+\)?$", "", symbol)
+    name = re.sub(r"\(?(No\.?|#)\s*\d+\)?$|\s\(\d+\)$", "", symbol).strip()
     name = re.sub(r"[_~$]|\((?=\d\))|(?<=\(\d)\)", "", name).strip()  # as screw axes are typed: 2_1, 2~1~, 2(1)
     if suffix := _SUFFIX.search(name):
         choice = "".join(suffix.groups("")).upper()

@@ -1,6 +1,7 @@
 """What a CIF says of its contents besides the sites, and whether a filled cell agrees."""
 
 import math
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from featurize.crystals.arrays import Ints
 from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.formulas import formula_terms
+from featurize.io.cif.labels import typed_element
 from featurize.io.cif.syntax import Items, text_of
 
 #: Atoms in the cell by which a count may differ from the formula's, whose amounts may be rounded.
@@ -34,6 +36,14 @@ def stated_formula(items: Items) -> Formula:
             units = text_of(items, "_cell_formula_units_z") if tag.endswith("sum") else ""
             return Formula(text, amounts, float(units) if units.replace(".", "", 1).isdecimal() else 0)
     return Formula("", {}, 0)
+
+
+def declared_elements(items: Items) -> set[int]:
+    """Those of the atom types, and of formulas that give no proportions, as with charges or several moieties."""
+    words = re.findall("[A-Za-z]+", text_of(items, "_chemical_formula_sum", "_chemical_formula_moiety"))
+    terms = list(map(formula_terms, words))
+    in_formula = {element for some in terms for element, _ in some} if all(terms) else set()
+    return in_formula | set(map(typed_element, items.get("_atom_type_symbol", ()))) - {0}
 
 
 def formula_conflict(formula: Formula, species: list[int]) -> str | None:

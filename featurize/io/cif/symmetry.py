@@ -16,7 +16,7 @@ from featurize.io.structures.cells import RefusedError
 _ROLES = {
     "modulation": re.compile(r"ssg.*operation|operation.*ssg"),
     "centring": re.compile(r"cent(e?r)ing.*xyz"),
-    "ignored": re.compile(r"transform|_id$|wyckoff|patterson|generator"),
+    "ignored": re.compile(r"^_(cell|atom|chemical)_|transform|_id$|wyckoff|patterson|generator"),
     "operations": re.compile(r"xyz|symop.*operation$"),
     "hall": re.compile(r"hall"),
     "symbol": re.compile(r"h_?m(_|$)"),
@@ -33,50 +33,68 @@ class Setting(NamedTuple):
     operations: Floats
 
 
+class _Names(NamedTuple):
+    """All that a file calls its space group, by role."""
+
+    hall: tuple[str, ...]
+    symbol: tuple[str, ...]
+    number: tuple[str, ...]
+    choice: tuple[str, ...]
+    other: tuple[str, ...]
+
+
 _NO_SYMMETRY = Setting("P 1", space_groups.IDENTITY)
 
 
 def possible_settings(items: Items, lattice: Floats) -> list[Setting]:
     """Usually one. There are more where the origin is left open, or where the file's statements disagree."""
-    stated = {role: values for tag, values in items.items() if (role := _role(tag)) and unquoted(values[0])}
-    texts = {role: unquoted(values[0]) for role, values in stated.items()}
-    named = _named_settings(*(texts.get(role, "") for role in ("hall", "symbol", "number", "choice")))
+    stated: dict[str, list[list[str]]] = {}
+    for tag, role in _roles(tuple(items)):
+        if unquoted(items[tag][0]):
+            stated.setdefault(role, []).append(items[tag])
+    names = _Names(*(tuple(unquoted(values[0]) for values in stated.get(role, ())) for role in _Names._fields))
+    named = _named_settings(names)
     if "operations" not in stated:
-        return _without_operations(named, texts, lattice)
-    listed = _listed_setting(tuple(stated["operations"]), tuple(stated.get("centring", ())))
+        if "modulation" in stated:
+            raise RefusedError("it is a modulated structure, which has no periodic cell")
+        return _without_operations(named, names, lattice)
+    listed = _listed_setting(tuple(max(stated["operations"], key=len)), tuple(stated.get("centring", [[]])[0]))
     if not fits_cell(listed.operations, lattice):
         raise RefusedError("its cell's edges and angles do not have the symmetry of its operations")
-    larger = [setting for setting in named if len(setting.operations) > len(listed.operations)]
-    if len(larger) < len(named):  # All of the group's operations are listed, in some setting.
+    if all(len(setting.operations) <= len(listed.operations) for setting in named):
         return [listed]
-    return [listed, *_fitting(larger, lattice)]
+    fitting = _fitting(named, lattice)
+    if any(len(setting.operations) <= len(listed.operations) for setting in fitting):
+        return [listed]  # All of the group's operations are listed, for the axes that this cell has.
+    return [listed, *fitting]
 
 
-def _without_operations(named: tuple[Setting, ...], texts: dict[str, str], lattice: Floats) -> list[Setting]:
-    if "modulation" in texts:
-        raise RefusedError("it is a modulated structure, which has no periodic cell")
-    if fitting := _fitting(list(named), lattice):
+def _without_operations(named: tuple[Setting, ...], names: _Names, lattice: Floats) -> list[Setting]:
+    if fitting := _fitting(named, lattice):
         return fitting
     if named:
         raise RefusedError(f"its cell's edges and angles do not have the symmetry of {named[0].name}")
-    if unknown := [texts[role] for role in ("symbol", "hall", "number", "other") if role in texts]:
+    if unknown := [*names.symbol, *names.hall, *names.number, *names.other]:
         raise RefusedError(f"it lists no symmetry operations, and its space group {unknown[0]!r:.40} is unknown")
     return [_NO_SYMMETRY]
 
 
-def _fitting(settings: list[Setting], lattice: Floats) -> list[Setting]:
+def _fitting(settings: tuple[Setting, ...], lattice: Floats) -> list[Setting]:
     """Those that the cell allows. A monoclinic group takes the first unique axis that does: b, if it can."""
     fitting = [setting for setting in settings if fits_cell(setting.operations, lattice)]
     monoclinic = [setting.name for setting in fitting if setting.name.split().count("1") == 2]
     return [setting for setting in fitting if setting.name not in monoclinic[1:]]
 
 
-@lru_cache(4096)
-def _role(tag: str) -> str | None:
-    if not tag.startswith(("_symmetry_", "_space_group")):
-        return None
-    role = next((role for role, pattern in _ROLES.items() if pattern.search(tag)), None)
-    return None if role == "ignored" else role
+@lru_cache(1024)
+def _roles(tags: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The tags of symmetry with their roles. That of the reference setting, which may not be the file's, is last."""
+    roles = []
+    for tag in sorted(tags, key=lambda tag: tag.endswith("_ref")):
+        role = next((role for role, pattern in _ROLES.items() if pattern.search(tag)), "ignored")
+        if role != "ignored":
+            roles.append((tag, role))
+    return roles
 
 
 @lru_cache(512)
@@ -93,16 +111,28 @@ def _triplets(values: tuple[str, ...]) -> list[str]:
 
 
 @lru_cache(1024)
-def _named_settings(hall: str, symbol: str, number: str, choice: str) -> tuple[Setting, ...]:
-    if hall and (operations := space_groups.hall_operations(hall)) is not None:
-        return (Setting(f"the Hall symbol {hall}", operations),)
-    groups = space_groups.settings_of_symbol(symbol, choice.upper()[:1]) if symbol else ()
-    stated = int(number) if re.fullmatch("[0-9]{1,3}", number) else 0
-    # An unknown symbol may name other axes than the standard ones, which the number would assume.
-    may_use_number = groups or not symbol or space_groups.has_one_set_of_axes(stated)
-    if may_use_number and all(group.number != stated for group in groups):
-        groups += space_groups.settings_of_number(stated, choice.upper()[:1])
-    return tuple(map(_setting, groups))
+def _named_settings(names: _Names) -> tuple[Setting, ...]:
+    """From the most exact name: Hall's, then Hermann-Mauguin's, then the number. A name of another group adds to it."""
+    choice = "".join(names.choice).upper()[:1]
+    settings: list[Setting] = []
+    numbers: set[int] = set()
+    for symbol in names.hall:
+        if hall := space_groups.hall_operations(symbol):
+            operations, number = hall
+            if not number:  # It is in no table, so no other name can be compared with it.
+                return (Setting(f"the Hall symbol {symbol}", operations),)
+            settings = [Setting(f"the Hall symbol {symbol}", operations)]
+            numbers = {number}
+    rivals = [space_groups.settings_of_symbol(symbol, choice) for symbol in names.symbol]
+    for number in (int(text) for text in names.number if re.fullmatch("[0-9]{1,3}", text)):
+        # An unknown symbol may name other axes than the standard ones, which the number would assume.
+        if any(rivals) or not rivals or space_groups.has_one_set_of_axes(number):
+            rivals.append(space_groups.settings_of_number(number, choice))
+    for groups in rivals:
+        if groups and groups[0].number not in numbers:
+            numbers.add(groups[0].number)
+            settings += map(_setting, groups)
+    return tuple(settings)
 
 
 def _setting(group: gemmi.SpaceGroup) -> Setting:

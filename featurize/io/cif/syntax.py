@@ -13,10 +13,15 @@ from featurize.io.structures.cells import RefusedError
 Items = dict[str, list[str]]
 
 _NEEDED = re.compile(
-    r"_cell_(length_[abc]|angle_(alpha|beta|gamma)|volume|formula_units_z)$|_atom_site_(?!aniso|moment)"
-    r"|_atom_sites_(cartn_tran|fract_tran)|_atom_type_symbol|_symmetry_|_space_group|_chemical_formula_(sum|structural)"
+    r"_cell_(length_[abc]|angle_(alpha|beta|gamma)|volume|formula_units_z)$"
+    r"|_atom_site_(label|type_symbol|(fract|cartn)_[xyz]|occupancy|calc_flag|attached_hydrogens|.*multiplicity)$"
+    r"|_atom_sites_(cartn|fract)_tran|_atom_type_symbol|_chemical_formula_(sum|structural|moiety)"
+    r"|(?!_parent|_geom|.*(cell_setting|crystal_system))(_symmetry_|.*(space_?group|symop|equiv_pos))"
 )
-_TEXT_FIELD = re.compile(r"^;(.*?)\n;", re.MULTILINE | re.DOTALL)
+#: These only help to check the rest, so a slip in them is passed over too.
+_DISPENSABLE = re.compile("_cell_volume|_atom_type_|.*wyckoff")
+#: One that would run on into the structure's own items was never closed.
+_TEXT_FIELD = re.compile(r"^;(.*+(?:\n(?!;|[ \t]*_(?:cell|symmetry|space_group|atom_site)).*+)*+)\n;", re.MULTILINE)
 #: A loop with its tags, or a tag; then all up to the next of either.
 _STATEMENT = re.compile(
     r"^[ \t]*(?P<tags>loop_(?:\s+_\S+)++|_\S+)(?P<values>.*(?:\n(?![ \t]*(?:_|loop_|data_)).*)*+)",
@@ -94,7 +99,7 @@ def _add(items: Items, tag: str, values: list[str]) -> None:
         return
     if not unquoted(earlier[0]):
         items[tag] = values
-    elif list(map(_meaning, earlier)) != list(map(_meaning, values)):
+    elif list(map(_meaning, earlier)) != list(map(_meaning, values)) and not _DISPENSABLE.match(tag):
         raise RefusedError(f"it gives {tag} twice, with different values")
 
 
@@ -109,7 +114,7 @@ def _statements(text: str) -> Iterator[gemmi.cif.Block]:
     """Each needed item or loop as a block by itself, so that no other can spoil it."""
     text = text.translate(_PLAIN_CHARACTERS).encode("ascii", "replace").decode()
     text = _TEXT_FIELD.sub(lambda field: " " + _quoted(field[1]), text)
-    text = re.sub(r"^[ \t]*#.*", "", text, flags=re.MULTILINE)
+    text = re.sub(r"^[ \t]*(#.*|;.*|END[ \t]*$)", "", text, flags=re.MULTILINE)
     for statement in _STATEMENT.finditer(text):
         tags = statement["tags"].split()
         if not any(map(_needed, tags)):
@@ -119,16 +124,19 @@ def _statements(text: str) -> Iterator[gemmi.cif.Block]:
             attempts = [lines, lines[:1], [_quoted(line.partition("#")[0]) for line in lines[:1]]]
         else:
             attempts = [lines]
-        yield _first_block(statement["tags"], attempts)
+        yield from _first_block(statement["tags"], attempts)
 
 
-def _first_block(tags: str, attempts: list[list[str]]) -> gemmi.cif.Block:
+def _first_block(tags: str, attempts: list[list[str]]) -> list[gemmi.cif.Block]:
+    """From the first attempt that gemmi accepts; none if all fail and the item can be done without."""
     for lines in attempts:
         try:
-            return gemmi.cif.read_string("\n".join(["data_item", tags, *lines]), check_level=0)[0]
+            return list(gemmi.cif.read_string("\n".join(["data_item", tags, *lines]), check_level=0))
         except (ValueError, RuntimeError) as error:
             cause = first_line(error).rpartition(": ")[2]
-    name = next(filter(_needed, tags.split()))
+    name = next(filter(None, map(_needed, tags.split())))
+    if _DISPENSABLE.match(name):
+        return []
     raise RefusedError(f"its {name} is damaged or cut short ({cause})")
 
 

@@ -30,6 +30,7 @@ _END_OF_HEADER = re.compile(rf"\n{_COUNTS}{_MODE}")
 #: A scale and three vectors after the title, which no other format has.
 START = re.compile(rf".*+\n[ \t]*+{_NUMBER}.*+\n(?:{_VECTOR}){{3}}")
 _POSITION = re.compile(_VECTOR)
+_WHOLE_NUMBER = re.compile(r"[-+]?\.?\d[\d.]*([eEdD][-+]?\d+)?")
 _COMMENT = re.compile("[#!].*")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+\s)")
 
@@ -77,7 +78,7 @@ def _cell(title: str, body: str) -> Cell:
 
 
 def _is_number(word: str) -> bool:
-    return word.lstrip("+-.")[:1].isdecimal()
+    return _WHOLE_NUMBER.fullmatch(word) is not None
 
 
 def _names_and_counts(rows: list[list[str]]) -> tuple[list[str], list[int], int]:
@@ -132,11 +133,13 @@ def _elements_in_title(title: str, counts: list[int]) -> list[int]:
     """Symbols in the order of the counts, or a formula in their proportions."""
     from featurize.crystals.formulas import formula_terms  # It loads numba, which plain files do without.
 
-    words = title.split()
-    terms = [term for word in takewhile(formula_terms, words) for term in formula_terms(word)]
-    symbols = list(takewhile(NUMBERS.__contains__, (word.partition("_")[0] for word in words)))
+    words = [word for word in re.split(r"[\s_,;:=-]+", title) if formula_terms(word)]
+    symbols = list(takewhile(NUMBERS.__contains__, words))
     if len(symbols) == len(counts):
         return atomic_numbers(symbols)
+    terms = [] if len(symbols) > len(counts) else list(formula_terms(words[0]) if words else ())
+    if 0 < len(terms) < len(counts):
+        terms = list(formula_terms(" ".join(words)))
     if len(terms) != len(counts):
         raise RefusedError("it names no elements: add a line of them above the counts")
     if any(amount * counts[0] != count * terms[0][1] for (_, amount), count in zip(terms, counts, strict=True)):

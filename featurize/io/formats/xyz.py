@@ -7,7 +7,15 @@ from itertools import accumulate
 
 from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.status import Status
-from featurize.io.structures.cells import NO_CELL, Cell, RefusedError, atomic_numbers, check_site_count
+from featurize.io.structures.cells import (
+    NO_CELL,
+    Cell,
+    RefusedError,
+    atomic_numbers,
+    check_ase_occupancy,
+    check_site_count,
+)
+from featurize.io.structures.dicts import decode_json
 from featurize.io.structures.objects import atoms_cell
 
 START = re.compile(r"\s*+\d++[ \t]*+\n")
@@ -16,7 +24,8 @@ _OWN_KEYS = ("Lattice", "Properties", "pbc", "occupancy")
 _QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _VALUE = rf"{_QUOTED}|\{{[^}}]*+\}}|\[(?:[^][]++|\[[^][]*+\])*+\]|\S*+"
 _FIELD = re.compile(rf"({_QUOTED}|[^\s=]++)(?:\s*+(=)\s*+({_VALUE}))?")
-_LONGEST_COMMENT = 100_000
+_LONGEST_COMMENT = 1 << 20
+_JSON_MARK = "_JSON "  # ASE writes it before a dict
 _PLAIN_COLUMNS = "species:S:1:pos:R:3"
 #: Further columns that would change what a site is.
 _TELLING_COLUMN = re.compile(r":(occ\w*|z|numbers|symbols|positions):", re.IGNORECASE)
@@ -52,10 +61,12 @@ def xyz_cell(text: str) -> Cell:
     n_sites = int(count)
     check_site_count(n_sites)
     own = _own_fields(comment_fields(comment))
+    if (occupancy := own.pop("occupancy", "")).startswith(_JSON_MARK):
+        check_ase_occupancy(decode_json(occupancy.removeprefix(_JSON_MARK)))
     lattice = own.get("Lattice", "").split()
     width = _plain_width(own.get("Properties", _PLAIN_COLUMNS))
     words = body.split()
-    is_plain = len(lattice) == 9 and own.get("pbc", "T T T") == "T T T" and "occupancy" not in own
+    is_plain = len(lattice) == 9 and own.get("pbc", "T T T") == "T T T"
     if not (is_plain and width and len(words) == n_sites * width and "," not in own["Lattice"]):
         return _cell_by_ase(n_sites, own, body)
     coords = words[: 3 * n_sites]
@@ -100,6 +111,8 @@ def _cell_by_ase(n_sites: int, own: dict[str, str], body: str) -> Cell:
     given = own | {"Properties": ":".join(columns)}
     for key in given.keys() & {"Lattice", "pbc"}:
         given[key] = re.sub(r"[\[\]{},]", " ", given[key]).upper()
+    if not set(given.get("pbc", "T").split()) <= {"T", "F", "TRUE", "FALSE", "1", "0"}:
+        raise RefusedError(f"its pbc is {own['pbc']!r:.40}, not T or F for each direction")
     if "species" in columns[::3]:
         lines[:n_sites] = _with_symbols(lines[:n_sites], columns)
 

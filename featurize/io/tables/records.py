@@ -27,6 +27,8 @@ _STRUCTURE_STARTS = {"@module", "@class", "lattice", "charge", *STRUCTURE_KEYS}
 _LIST_KEYS = ("entries", "data")
 #: What Python writes for numbers that JSON does not have.
 _NOT_FINITE = re.compile(rb"NaN|-?Infinity")
+#: A read that ends in one of these may have stopped within an escape, or within one of those words.
+_UNFINISHED = tuple("\\NaInfit-")
 
 
 @dataclass(frozen=True)
@@ -156,9 +158,7 @@ class _JsonStream:
 
     def read(self, size: int) -> bytes:
         text = self._text.read(size)
-        for _ in range(size):  # Never stop within an escape, NaN or -Infinity.
-            if not text.endswith(tuple("\\NaInfity-")) or not (more := self._text.read(1)):
-                break
+        while text.endswith(_UNFINISHED) and (more := self._text.read(size)):
             text += more
         data = self._with_nulls(text.encode())
         steps = np.frombuffer(data.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
