@@ -12,7 +12,6 @@ from featurize.crystals.arrays import Bools
 from featurize.crystals.formulas import reduced_formulas
 from featurize.io.output import check_output, write_table
 from featurize.io.source import Source
-from featurize.io.tables.reading import Data
 from featurize.runtime.files import replacing
 from train.data.dataset import TARGET, Cleaning, among, build_dataset, describe_dropped, in_pieces
 from train.data.measurements import NOTES_FILE, Measurements
@@ -34,7 +33,7 @@ HELD_OUT_FILE = "held_out.csv"
 _HOLD_OUT_ONE_IN = 10
 
 
-@function_taking(FinetuneOptions, Data=Data, Model=Model)
+@function_taking(FinetuneOptions)
 def finetune(options: FinetuneOptions) -> Model:
     """Adapt `base` to a table of energies, write the model to the folder `output`, and return it.
 

@@ -32,7 +32,7 @@ from train.storage.model import Model, scale_name
 log = logging.getLogger(__name__)
 
 
-@function_taking(PretrainOptions, Data=Data)
+@function_taking(PretrainOptions)
 def pretrain(options: PretrainOptions) -> Model:
     """Train on one data set or a list of them, write the model to the folder `output`, and return it.
 
@@ -89,7 +89,7 @@ def pretrain(options: PretrainOptions) -> Model:
         return finish(model, history, folder)
 
 
-def _data_sets(data: Data | None) -> list[Data]:
+def _data_sets(data: "Data | None") -> list[Data]:
     """A list of files or frames is several data sets; a list of structures is one."""
     if data is None:
         return []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ForwardRef, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from typer.models import ArgumentInfo, ParameterInfo
 
@@ -46,6 +46,12 @@ class _Option:
         return self.parameter.name
 
     @property
+    def python_type(self) -> Any:
+        """As text, if its module is too heavy for the command to import."""
+        written = get_args(self.parameter.annotation)[0]
+        return written.__forward_arg__ if isinstance(written, ForwardRef) else written
+
+    @property
     def flag(self) -> str:
         """Inside `Annotated`, Typer holds the first declared flag as the default."""
         return self.info.default if isinstance(self.info.default, str) else "--" + self.name.replace("_", "-")
@@ -75,16 +81,11 @@ def command_taking(options: Callable[..., Any]) -> Callable[[Callable[..., None]
 
 
 def function_taking(
-    options: Callable[Arguments, Options], **names: Any
+    options: Callable[Arguments, Options],
 ) -> Callable[[Callable[[Options], Result]], Callable[Arguments, Result]]:
-    """Turn a function of an options object into one of its fields, typed, documented and checked.
-
-    Args:
-        options: The dataclass.
-        names: The types that its annotations give only by name.
-    """
+    """Turn a function of an options object into one of its fields, typed, documented and checked."""
     listed = _options_of(options)
-    types = get_type_hints(options, localns=names)
+    types = {one.name: one.python_type for one in listed}
 
     def decorate(function: Callable[[Options], Result]) -> Callable[Arguments, Result]:
         @wraps(function)
@@ -98,9 +99,7 @@ def function_taking(
         signature = inspect.signature(function).replace(parameters=parameters)
         described = "".join(f"\n    {one.name}: {one.info.help}" for one in listed)
         checked.__signature__ = signature  # type: ignore[attr-defined]
-        checked.__annotations__ = {one.name: types[one.name] for one in listed} | {
-            "return": signature.return_annotation
-        }
+        checked.__annotations__ = types | {"return": signature.return_annotation}
         checked.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
         return checked
 

@@ -3,7 +3,6 @@
 import inspect
 import shlex
 from pathlib import Path
-from typing import get_type_hints
 
 import pytest
 from typer.testing import CliRunner
@@ -58,7 +57,7 @@ def test_finetune_refuses_a_wrong_argument_by_its_name(wrong, candidates, tmp_pa
 def test_every_argument_has_a_type_and_a_description(function):
     names = list(inspect.signature(function).parameters)
     assert names[:2] == ["data", "output"]
-    assert [*get_type_hints(function)] == [*names, "return"]
+    assert [*function.__annotations__] == [*names, "return"]
     assert all(f"\n    {name}: " in function.__doc__ for name in names)
 
 
