@@ -16,6 +16,7 @@ NUMBERS: dict[str, int] = {s: z for z, s in enumerate(SYMBOLS) if z} | {"D": 1, 
 MAGPIE_NAMES: list[str] = _TABLE["magpie_names"]
 #: Gaps hold the column's mean, as in matminer.
 MAGPIE = np.array([row["magpie"] for row in _ROWS])
+COVALENT_RADIUS = MAGPIE[:, MAGPIE_NAMES.index("CovalentRadius")] / 100  #: Å
 #: pymatgen's values, which differ from Magpie's.
 ELECTRONEGATIVITY = np.array([row["electronegativity"] for row in _ROWS])
 HAS_ELECTRONEGATIVITY = np.array([row["has_electronegativity"] for row in _ROWS])

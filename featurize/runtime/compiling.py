@@ -26,6 +26,7 @@ from featurize.runtime.stamps import stamp
 log = logging.getLogger(__name__)
 # Fused multiply-adds, but no reordering: a row's result must not depend on its place in a batch.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_STEP_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 _VERSIONS = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
 #: The settings that numba takes from the environment and that change the code.
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
@@ -34,8 +35,12 @@ _Function = Callable[..., Any]
 
 def inlined(function: _Function) -> _Function:
     """Compile a step of a kernel. It allocates nothing, so it need count no references."""
-    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
-    return cast(_Function, numba.njit(**options)(_named_apart(function)))
+    return cast(_Function, numba.njit(**_STEP_OPTIONS, forceinline=True)(_named_apart(function)))
+
+
+def subroutine(function: _Function) -> _Function:
+    """As `inlined`, for a large step that is called from many places and so is compiled only once."""
+    return cast(_Function, numba.njit(**_STEP_OPTIONS)(_named_apart(function)))
 
 
 def kernel(function: _Function) -> _Function:

@@ -1,0 +1,1 @@
+"""The Nequix force field: energies, forces and stresses of many crystals at once."""

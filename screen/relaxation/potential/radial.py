@@ -1,0 +1,89 @@
+"""A few functions of distance that span all of a layer's radial functions.
+
+A layer has a thousand radial functions, but they lie close to a space of low rank. In a basis of that
+space the periodic images of a pair can be summed before the network sees them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from featurize.crystals.arrays import Floats
+from featurize.runtime.simd import SINGLE_WIDTH
+from screen.relaxation.potential.nequix import Layer, Nequix
+
+N_INTERVALS = 128
+#: The part of the radial functions, by weighted norm, that the basis may miss.
+_MISSED = 2e-3
+_SHORT_BOND = 1.5  # Å. Closer pairs are rare and their functions large, so they count for less.
+_DIFFERENCE = 1e-5  # Å
+
+
+class RadialBasis(NamedTuple):
+    """Each layer's basis as cubic splines over equal intervals, and what makes its radial functions of it."""
+
+    splines: Floats  #: (intervals, 4 powers, layers × rank)
+    mixing: list[Floats]  #: for each layer, (rank, radial functions)
+
+
+def radial_basis(network: Nequix) -> RadialBasis:
+    """The best basis of the lowest rank, in whole vectors, that is good enough for every layer."""
+    knots = np.linspace(0, network.cutoff, N_INTERVALS + 1)
+    weights = np.minimum(knots / _SHORT_BOND, 1) ** 4 * knots
+    directions = [_principal_directions(network, layer, knots, weights) for layer in network.layers]
+    rank = max(needed for _, _, needed in directions)
+    rank += -rank % SINGLE_WIDTH
+
+    def functions(distances: Floats) -> Floats:
+        return np.hstack(
+            [
+                _hidden(network, layer, distances) @ _first(projection.T, rank).T
+                for layer, (projection, _, _) in zip(network.layers, directions, strict=True)
+            ]
+        )
+
+    values = functions(knots)
+    slopes = (functions(knots + _DIFFERENCE) - functions(knots - _DIFFERENCE)) / (2 * _DIFFERENCE) * knots[1]
+    rise = np.diff(values, axis=0)
+    square = 3 * rise - 2 * slopes[:-1] - slopes[1:]
+    cube = slopes[:-1] + slopes[1:] - 2 * rise
+    splines = np.stack([values[:-1], slopes[:-1], square, cube], axis=1)
+    return RadialBasis(splines, [_first(mixing, rank) for _, mixing, _ in directions])
+
+
+def _first(rows: Floats, count: int) -> Floats:
+    return np.pad(rows[:count], ((0, max(count - len(rows), 0)), (0, 0)))
+
+
+def _hidden(network: Nequix, layer: Layer, distances: Floats) -> Floats:
+    """The radial network up to its last matrix: Bessel functions under a polynomial envelope, then SiLU layers."""
+    x = distances[:, None] / network.cutoff
+    orders = np.arange(1, network.n_bessel + 1)
+    bessel = 2 * np.pi * orders * np.sinc(orders * x) / network.cutoff**2
+    p = network.envelope_power
+    envelope = 1 - np.abs(x) ** p * ((p + 1) * (p + 2) / 2 - p * (p + 2) * x + p * (p + 1) / 2 * x**2)
+    hidden = bessel * envelope
+    for matrix in layer.radial[:-1]:
+        hidden = hidden @ matrix
+        hidden = hidden * (1 + np.tanh(hidden / 2)) / 2
+    return hidden
+
+
+def _importance(layer: Layer) -> Floats:
+    """How strongly each radial function reaches the update."""
+    sent = np.concatenate([np.linalg.norm(layer.before[path[0]], axis=0) for path in layer.paths])
+    scaled = [matrix * affine for matrix, affine in zip(layer.after, layer.affine, strict=True)]
+    received = np.concatenate([np.linalg.norm(matrix, axis=1) for matrix in scaled])
+    return sent * received + 1e-12
+
+
+def _principal_directions(network: Nequix, layer: Layer, knots: Floats, weights: Floats) -> tuple[Floats, Floats, int]:
+    """Matrices from hidden units to basis and from basis to functions, best first, and how many are needed."""
+    last = layer.radial[-1]
+    importance = _importance(layer)
+    hidden = _hidden(network, layer, knots) * weights[:, None]
+    orthonormal, triangle = np.linalg.qr((last * importance).T)
+    _, singular, directions = np.linalg.svd(hidden @ triangle.T, full_matrices=False)
+    missed = np.sqrt(np.cumsum(singular[::-1] ** 2))[::-1]
+    needed = max(1, np.count_nonzero(missed > _MISSED * missed[0]))
+    return triangle.T @ directions.T, directions @ orthonormal.T / importance, int(needed)
