@@ -1,6 +1,7 @@
 """Our features behind matminer's interface, for scripts that already use it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ class WardFeaturizer(BaseFeaturizer):
         Args:
             structure: An ordered pymatgen structure.
         """
-        return self.featurize_many([structure])[0]
+        return list(map(float, self.featurize_many([structure])[0]))
 
     def featurize_many(
         self,
@@ -31,7 +32,7 @@ class WardFeaturizer(BaseFeaturizer):
         ignore_errors: bool = False,
         return_errors: bool = False,
         pbar: bool = True,
-    ) -> list[list[float]]:
+    ) -> list[list[float | str]]:
         """The features of all entries, computed in one batch on `n_jobs` threads.
 
         Args:
@@ -43,7 +44,7 @@ class WardFeaturizer(BaseFeaturizer):
         if return_errors and not ignore_errors:
             raise InputError("return_errors needs ignore_errors")
         items = entries.to_numpy() if hasattr(entries, "to_numpy") else entries
-        structures = [item[0] if isinstance(item, tuple | list | np.ndarray) else item for item in items]
+        structures: list[Any] = [item[0] if isinstance(item, tuple | list | np.ndarray) else item for item in items]
         try:
             table = featurize(structures, workers=min(self.n_jobs, usable_cores()))
             values = table.select(FEATURE_LABELS).to_numpy()

@@ -13,7 +13,7 @@ from featurize.io.formats.parsers import Piece, parse_pieces, parse_values
 from featurize.io.layouts import Layout, carried_columns, to_chunk
 from featurize.io.structures.parsed import Parsed
 from featurize.io.tables.columns import ID_NAMES, LINE, matches
-from featurize.io.tables.records import Records, as_text, batches
+from featurize.io.tables.records import Batch, Records, as_text, batches
 from featurize.runtime.workers import in_parser_process
 
 Item = TypeVar("Item")
@@ -24,19 +24,10 @@ _ROWS_WORTH_PROCESSES = 8_000
 _BATCH_PIECES = 1024
 
 
-@dataclass(frozen=True)
-class Pieces:
+class Pieces(Batch):
     """Structures from files of structures. Each is read on its own, whatever its neighbours hold."""
 
     items: Sequence[Piece]
-    first_line: int = 1
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def slice(self, offset: int, length: int) -> "Pieces":
-        """As a frame's."""
-        return Pieces(self.items[offset : offset + length], self.first_line + offset)
 
 
 def batched_pieces(pieces: Iterable[Piece]) -> Iterator[Pieces]:
@@ -85,10 +76,8 @@ class Part:
         frame = _fields_frame(pieces, fields, self.layout)
         columns = carried_columns(frame, replace(self.layout, id_column=None), self.origin, self.first_row)
         crystals = parsed.crystals()
-        header = frame.columns
-        return Chunk(
-            self.origin, columns, crystals.compositions, crystals.status, crystals, None, header, parsed.refusals
-        )
+        chunk = Chunk(self.origin, columns, crystals.compositions, crystals.status, crystals)
+        return replace(chunk, header=frame.columns, refusals=parsed.refusals)
 
 
 def _call(function: Callable[[Item], Result], item: Item, processes: int) -> Result:

@@ -82,8 +82,7 @@ def enumerate_candidates(
     states = AllowedStates.of(oxidation_states) if charge_balanced or oxidation_states else None
     words = as_words(elements)
     # Structures in memory are one input, so that each gets its own id.
-    names_several = isinstance(prototype, list | tuple) and any(map(is_path, prototype))
-    specs = list(prototype) if names_several else [prototype]
+    specs = list(prototype) if isinstance(prototype, list | tuple) and any(map(is_path, prototype)) else [prototype]
     plans = [_Plan(one, site_choices(one, words), states) for spec in specs for one in load_prototypes(spec)]
     for plan in plans[:_PROTOTYPES_DESCRIBED]:
         log.info("Prototype %s has the sites %s.", plan.prototype.name, plan.prototype.sites)

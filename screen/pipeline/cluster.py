@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 
 from featurize.errors import InputError, first_line
-from featurize.io.source import Part
+from featurize.io.parts import Part
 from featurize.options import option
 from featurize.runtime.workers import in_order
 from screen.pipeline.scoring import Scored, Scorer

@@ -13,7 +13,7 @@ from featurize.crystals.status import status_column
 from featurize.graphs.encoding import Encoded, encode
 from featurize.graphs.site_environment import FINGERPRINT_WIDTH
 from featurize.io.layouts import with_kept
-from featurize.io.source import Part
+from featurize.io.parts import Part
 from screen.hulls.hull import Hull
 from screen.predictions.schema import SCHEMA
 from screen.predictions.stability import hull_columns

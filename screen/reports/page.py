@@ -55,7 +55,7 @@ def report(
     predictions: Data,
     output: str | Path = "report.html",
     *,
-    truth: Data = None,
+    truth: Data | None = None,
     top: int = 200,
     include_flagged: bool = False,
     threshold: float = 0.0,

@@ -44,7 +44,7 @@ def select(
     hull_scale: str | Sequence[str] = (),
     energy_scale: str | None = None,
     compete: bool = False,
-    structures: Data = None,
+    structures: Data | None = None,
     export: str | Path | None = None,
     export_format: ExportFormat = "cif",
     id_column: str | None = None,

@@ -126,6 +126,7 @@ READ = {
         aluminide("loop_\n_atom_type_symbol\n_atom_type_radius_bond\nNi 1.2\nAl"),
         NICKEL_ALUMINIDE,
     ),
+    "an empty loop": (aluminide().replace("_cell", "loop_\n_symmetry_equiv_pos_as_xyz\n_cell", 1), NICKEL_ALUMINIDE),
     "a closing word": (aluminide() + "END\n", NICKEL_ALUMINIDE),
     "another dictionary's tag": (copper("_magnetic_space_group_symop_operation_xyz"), ("Cu", 4, 46.7)),
     "a short loop": (aluminide("loop_\n_publ_author_name\n_publ_author_address\nMüller"), NICKEL_ALUMINIDE),

@@ -105,6 +105,7 @@ class Measurements:
         ids = pl.concat(chunk.columns["material_id"] for chunk in chunks)
         keys = np.concatenate([chunk.compositions.keys() for chunk in chunks])
         structures = self._options.structures
+        assert structures is not None
         joined = join_structures(ids, keys, structures, self._options.structure_column, self._base, self.workers)
         start = 0
         for chunk in chunks:

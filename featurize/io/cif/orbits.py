@@ -55,7 +55,8 @@ def _largest_strain(operations: Floats, lattice: Floats) -> float:
             turned = 0.0
             for k, m in np.ndindex(3, 3):
                 turned += operation[k, i] * metric[k, m] * operation[m, j]
-            largest = max(largest, abs(turned - metric[i, j]) / np.sqrt(metric[i, i] * metric[j, j]))
+            strain = math.fabs(turned - metric[i, j]) / math.sqrt(metric[i, i] * metric[j, j])
+            largest = max(largest, strain)
     return largest
 
 

@@ -79,7 +79,7 @@ def settings_of_symbol(symbol: str, choice: str = "") -> tuple[gemmi.SpaceGroup,
     >>> [group.xhm() for group in settings_of_symbol("F 41/d -3 2/m")], settings_of_symbol("Fd-3m Z")[0].xhm()
     (['F d -3 m:1', 'F d -3 m:2'], 'F d -3 m:2')
     """
-    name = re.sub(r"\(?(No\.?|#)\s*\d+\)?$|\s\(\d+\)$", "", symbol).strip()
+    name = re.sub(r"\(?(No\.?|#)\s*\d+\)?$|\s\(\d+\)$", "", " ".join(symbol[:80].split())).strip()
     name = re.sub(r"[_~$]|\((?=\d\))|(?<=\(\d)\)", "", name).strip()  # as screw axes are typed: 2_1, 2~1~, 2(1)
     if suffix := _SUFFIX.search(name):
         choice = "".join(suffix.groups("")).upper()

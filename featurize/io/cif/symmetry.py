@@ -58,7 +58,8 @@ def possible_settings(items: Items, lattice: Floats) -> list[Setting]:
         if "modulation" in stated:
             raise RefusedError("it is a modulated structure, which has no periodic cell")
         return _without_operations(named, names, lattice)
-    listed = _listed_setting(tuple(max(stated["operations"], key=len)), tuple(stated.get("centring", [[]])[0]))
+    longest: list[str] = max(stated["operations"], key=len)
+    listed = _listed_setting(tuple(longest), tuple(stated.get("centring", [[]])[0]))
     if not fits_cell(listed.operations, lattice):
         raise RefusedError("its cell's edges and angles do not have the symmetry of its operations")
     if all(len(setting.operations) <= len(listed.operations) for setting in named):
@@ -106,7 +107,7 @@ def _listed_setting(values: tuple[str, ...], centring: tuple[str, ...]) -> Setti
 
 def _triplets(values: tuple[str, ...]) -> list[str]:
     """Without the time reversal of a magnetic operation, and whole again where spaces split an unquoted one."""
-    joined = re.sub(r"\s*,\s*", ",", "\n".join(map(unquoted, values)))
+    joined = re.sub(r"\n?,\n?", ",", "\n".join(unquoted(value).replace(" ", "") for value in values))
     return [",".join(line.split(",")[:3]) for line in joined.splitlines()]
 
 

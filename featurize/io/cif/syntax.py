@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import cast
 
 import gemmi
 
@@ -12,6 +13,7 @@ from featurize.io.structures.cells import RefusedError
 #: Each tag's values as written, quotes and all. Tags are in lower case, with "_" for "." and "-".
 Items = dict[str, list[str]]
 
+_LONGEST_TAG = 76  # as CIF 1.1 allows
 _NEEDED = re.compile(
     r"_cell_(length_[abc]|angle_(alpha|beta|gamma)|volume|formula_units_z)$"
     r"|_atom_site_(label|type_symbol|(fract|cartn)_[xyz]|occupancy|calc_flag|attached_hydrogens|.*multiplicity)$"
@@ -27,6 +29,8 @@ _STATEMENT = re.compile(
     r"^[ \t]*(?P<tags>loop_(?:\s+_\S+)++|_\S+)(?P<values>.*(?:\n(?![ \t]*(?:_|loop_|data_)).*)*+)",
     re.MULTILINE | re.IGNORECASE,
 )
+#: GULP writes a loop's tags without values, and goes on with an item of another category.
+_EMPTY_LOOP = re.compile(r"(?<!\S)loop_\s++(?=(_[a-z]++))(?:\1\S*+[ \t]*+\n\s*+)++(?=_\S++[ \t]++[^\s_])")
 #: What word processors and web pages put for plain characters, and the marks that end old files.
 _PLAIN_CHARACTERS = str.maketrans("−–‘’“”\ufeff\x1a\0", "--''\"\"   ")
 
@@ -41,8 +45,9 @@ def read_items(text: str) -> Items:
     for block in blocks:
         for item in block:
             if pair := item.pair:
-                if tag := _needed(pair[0]):
-                    _add(items, tag, [pair[1]])
+                name, value = cast(tuple[str, str], pair)
+                if tag := _needed(name):
+                    _add(items, tag, [value])
             elif loop := item.loop:
                 tags = list(map(_needed, loop.tags))
                 values = loop.values if any(tags) else []
@@ -87,7 +92,7 @@ def _number(value: str, tag: str, stand_ins: dict[str, float | None]) -> float:
 
 @lru_cache(4096)
 def _needed(tag: str) -> str | None:
-    plain = tag.lower().replace(".", "_").replace("-", "_")
+    plain = tag[:_LONGEST_TAG].lower().replace(".", "_").replace("-", "_")
     return plain if _NEEDED.match(plain) else None
 
 
@@ -115,7 +120,7 @@ def _statements(text: str) -> Iterator[gemmi.cif.Block]:
     text = text.translate(_PLAIN_CHARACTERS).encode("ascii", "replace").decode()
     text = _TEXT_FIELD.sub(lambda field: " " + _quoted(field[1]), text)
     text = re.sub(r"^[ \t]*(#.*|;.*|END[ \t]*$)", "", text, flags=re.MULTILINE)
-    for statement in _STATEMENT.finditer(text):
+    for statement in _STATEMENT.finditer(_EMPTY_LOOP.sub("", text)):
         tags = statement["tags"].split()
         if not any(map(_needed, tags)):
             continue

@@ -56,7 +56,7 @@ def database_rows(file: File) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     if not is_of_format(file):  # ASE would add its tables to it.
         raise InputError(f"{file.origin}: not an ASE database")
     with file.blamed(Exception), _on_disk(file) as path:
-        database = SQLite3Database(path, use_lock_file=False, serial=True)
+        database = SQLite3Database(str(path), use_lock_file=False, serial=True)
         last = 0
         while page := list(database.select(f"id>{last}", limit=_DATABASE_PAGE, sort="id", include_data=False)):
             for row in page:

@@ -13,7 +13,7 @@ from featurize.io.cif.space_groups import centred, listed_operations
 from featurize.io.structures.cells import Cell, RefusedError, atomic_numbers, check_occupancy
 
 #: The translations that LATT 1 to 7 add: P, I, R (obverse), F, A, B and C.
-_CENTRINGS = [
+_CENTRINGS: list[list[tuple[float, float, float]]] = [
     [],
     [(1 / 2, 1 / 2, 1 / 2)],
     [(2 / 3, 1 / 3, 1 / 3), (1 / 3, 2 / 3, 2 / 3)],
@@ -60,7 +60,7 @@ def res_cell(text: str) -> Cell:
 def _read_lines(text: str) -> tuple[defaultdict[str, list[list[str]]], list[list[str]]]:
     """The arguments of each instruction, and the atoms: name, place in SFAC, x, y, z and more."""
     instructions = defaultdict[str, list[list[str]]](list)
-    atoms = []
+    atoms: list[list[str]] = []
     for line in text.replace("=\n ", " ").splitlines():
         words = line.partition("!")[0].split()
         keyword = words[0].upper() if words else ""

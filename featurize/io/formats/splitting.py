@@ -32,10 +32,10 @@ def structure_pieces(file: File) -> Iterator[Piece]:
     name = file.material_id
     second = next(pieces, None)  # Damage further on would hide rows, so it is an error.
     if second is None:
-        yield Piece(name, *first[1:])
+        yield first._replace(id=name)
         return
-    for label, *rest in chain([first, second], pieces):
-        yield Piece(f"{name}:{label}", *rest)
+    for label, kind, content, fields in chain([first, second], pieces):
+        yield Piece(f"{name}:{label}", kind, content, fields)
 
 
 def _labelled_pieces(file: File) -> Iterator[Piece]:

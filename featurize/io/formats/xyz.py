@@ -22,7 +22,7 @@ START = re.compile(r"\s*+\d++[ \t]*+\n")
 #: The keys of the comment line that describe the structure. All others are the user's.
 _OWN_KEYS = ("Lattice", "Properties", "pbc", "occupancy")
 _QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
-_VALUE = rf"{_QUOTED}|\{{[^}}]*+\}}|\[(?:[^][]++|\[[^][]*+\])*+\]|\S*+"
+_VALUE = rf"{_QUOTED}|\{{[^{{}}]*+\}}|\[(?:[^][]++|\[[^][]*+\])*+\]|\S*+"
 _FIELD = re.compile(rf"({_QUOTED}|[^\s=]++)(?:\s*+(=)\s*+({_VALUE}))?")
 _LONGEST_COMMENT = 1 << 20
 _JSON_MARK = "_JSON "  # ASE writes it before a dict

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.status import Status
 from featurize.io.structures.cells import NO_CELL, Cell, RefusedError, atomic_numbers, check_occupancy, check_periodic
 
@@ -59,4 +60,4 @@ def pymatgen_structure(record: Mapping[str, Any]) -> "Structure":
     from pymatgen.core import Structure
 
     cell = dict_cell(record)
-    return Structure(cell.lattice, cell.species, cell.coords, coords_are_cartesian=cell.cartesian)
+    return Structure(cell.lattice, [SYMBOLS[z] for z in cell.species], cell.coords, coords_are_cartesian=cell.cartesian)

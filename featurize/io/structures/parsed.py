@@ -59,7 +59,7 @@ class Parsed:
         sites = np.array(species, np.uint8)
         return cls(lattice, sites, np.concatenate(coords), offsets_of(counts), cartesian, status, refusals)
 
-    def refuse(self, rows: Bools, detail: str, status: Status = Status.UNREADABLE) -> None:
+    def refuse(self, rows: Bools | np.bool_, detail: str, status: Status = Status.UNREADABLE) -> None:
         """Give a status to those of the marked rows that have none yet."""
         fresh = rows & (self.status == Status.OK)
         self.status[fresh] = status

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
 import polars as pl
 
+from featurize.crystals.arrays import Floats
 from featurize.errors import InputError
 from featurize.io.files.streams import File
 from featurize.io.structures.objects import is_structure
@@ -15,16 +16,37 @@ from featurize.io.tables.parquet import parquet_frames
 from featurize.io.tables.records import Records, batched, json_records, jsonl_lines, records_by_id
 from featurize.io.tables.spreadsheets import csv_frames, excel_frames
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from ase import Atoms
-    from pymatgen.core import IStructure
-    from pymatgen.entries import Entry
+
+class PymatgenStructure(Protocol):
+    """As `pymatgen.core.Structure`, which is not imported for the sake of a type."""
+
+    @property
+    def frac_coords(self) -> Floats: ...
+
+
+class PymatgenEntry(Protocol):
+    """As `ComputedStructureEntry`."""
+
+    @property
+    def structure(self) -> PymatgenStructure: ...
+
+
+class AseAtoms(Protocol):
+    """As `ase.Atoms`."""
+
+    def get_chemical_symbols(self) -> list[str]: ...
+
+
+class PandasFrame(Protocol):
+    """As `pandas.DataFrame`."""
+
+    def reset_index(self) -> "PandasFrame": ...
+
 
 #: A path, folder or glob; or one structure as an object, a dict or text.
-One: TypeAlias = "str | os.PathLike[str] | IStructure | Atoms | Entry | Mapping[str, Any]"
-#: One of those or any number of them; `{id: structure}`; or a Polars or pandas frame.
-Data: TypeAlias = "One | Iterable[One] | Mapping[Any, One] | pl.DataFrame | pl.LazyFrame | pd.DataFrame"
+One = str | os.PathLike[str] | PymatgenStructure | PymatgenEntry | AseAtoms | Mapping[str, Any]
+#: One of those or any number of them; `{id: structure}`; or a frame.
+Data = One | Iterable[One] | Mapping[Any, One] | pl.DataFrame | pl.LazyFrame | PandasFrame
 Payload = pl.DataFrame | Records
 
 

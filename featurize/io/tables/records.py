@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 import ijson
 import numpy as np
@@ -32,8 +32,8 @@ _UNFINISHED = tuple("\\NaInfit-")
 
 
 @dataclass(frozen=True)
-class Records:
-    """Dicts, undecoded lines of JSON, or structure objects."""
+class Batch:
+    """Consecutive items of an input, one a row, which can be cut as a frame can."""
 
     items: Sequence[Any]
     first_line: int = 1
@@ -41,9 +41,13 @@ class Records:
     def __len__(self) -> int:
         return len(self.items)
 
-    def slice(self, offset: int, length: int) -> "Records":
+    def slice(self, offset: int, length: int) -> Self:
         """As a frame's."""
-        return Records(self.items[offset : offset + length], self.first_line + offset)
+        return type(self)(self.items[offset : offset + length], self.first_line + offset)
+
+
+class Records(Batch):
+    """Dicts, undecoded lines of JSON, or structure objects."""
 
     def to_frame(self, wanted: Sequence[str] | None) -> pl.DataFrame:
         """A frame of text, like a CSV's: nested values are JSON. Unwanted columns are nulls."""
@@ -87,7 +91,7 @@ def _flattened(item: Any) -> dict[str, Any] | None:
     return flat | {key: value for key, value in item.items() if value is not None or key not in flat}
 
 
-def records_by_id(structures: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
+def records_by_id(structures: Mapping[Any, Any]) -> list[Mapping[str, Any]] | None:
     """The rows of `{id: structure}`; None if the mapping is itself one structure or record."""
     values = [value for value in structures.values() if value is not None]
     if not values or not all(is_structure(value) or (isinstance(value, str) and "\n" in value) for value in values):
