@@ -1,4 +1,4 @@
-"""Compiling, vectors, workers and progress. Importing this package loads nothing heavy."""
+"""Compiling, vectors, workers, progress and resuming. Importing this package loads nothing heavy."""
 
 from featurize.runtime.resources import reuse_freed_memory
 

@@ -23,7 +23,7 @@ _MEGABYTE = 1 << 20  # as SLURM counts
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _GLIBC = platform.libc_ver()[0] == "glibc"
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # from malloc.h
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 
 
 def usable_cores() -> int:
@@ -127,16 +127,16 @@ def cache_folder() -> Path:
     return folder
 
 
-def reuse_freed_memory(huge_blocks: bool = False) -> None:
-    """Have glibc keep freed blocks, since the next batch wants the same sizes again.
+def reuse_freed_memory(huge_blocks: bool = True) -> None:
+    """For training: have glibc keep freed blocks, since the next step wants the same sizes again.
 
-    By default it returns each large block to the system, and faulting the pages back in takes a
-    third of a training step. Blocks over 32 MB, which training has, can be kept only if all threads
-    share one heap.
+    By default it returns each large block to the system, and every step faults the pages back in.
+    Screening and featurizing have smaller blocks, and gain next to nothing.
+
+    Args:
+        huge_blocks: Whether the process works on blocks of tens of megabytes, as training does. If
+            not, nothing changes. Such blocks can be kept only if all threads share one heap.
     """
-    if _GLIBC:
-        settings = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20}
-        if huge_blocks:
-            settings |= {_TRIM_THRESHOLD: 1 << 30, _MMAP_MAX: 0, _ARENA_MAX: 1}
-        for parameter, value in settings.items():
+    if _GLIBC and huge_blocks:
+        for parameter, value in {_TRIM_THRESHOLD: 1 << 30, _MMAP_MAX: 0, _ARENA_MAX: 1}.items():
             ctypes.CDLL(None).mallopt(parameter, value)
