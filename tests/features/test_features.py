@@ -76,7 +76,8 @@ def test_command_keeps_columns_and_bad_rows(command, candidates, tmp_path):
     command("featurize", "in.parquet", "-o", "out.parquet", "--keep", "status")
     out = pl.read_parquet(tmp_path / "out.parquet")
     assert out.columns == ["material_id", "formula", "status", *FEATURE_LABELS, "detail", "input_status"]
-    assert out["status"][0] == "unreadable" and set(out.select(FEATURE_LABELS).row(0)) == {None}
+    assert out.select("status", "detail").row(0) == ("degenerate_cell", "it has no cell")
+    assert set(out.select(FEATURE_LABELS).row(0)) == {None}
     assert out[1:].drop("input_status").equals(featurize(candidates[1:]))
 
 
