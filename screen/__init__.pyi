@@ -3,6 +3,8 @@ from .downloads import download as download
 from .evaluation.comparison import evaluate as evaluate
 from .hulls.hull import Hull as Hull
 from .hulls.loading import load_hull as load_hull
+from .pipeline.running import relax as relax
 from .pipeline.running import run as run
+from .relaxation.calculator import Calculator as Calculator
 from .reports.page import report as report
 from .shortlists.selection import select as select

@@ -5,12 +5,12 @@ from screen.commands.download import download
 from screen.commands.enumerate import ElementsTakeWords, enumerate_command
 from screen.commands.evaluate import evaluate
 from screen.commands.report import report
-from screen.commands.run import run
+from screen.commands.run import relax, run
 from screen.commands.select import select
 
 app = new_app("Rank candidate crystals by their predicted distance to the DFT convex hull.")
 app.command("enumerate", cls=ElementsTakeWords, no_args_is_help=True)(enumerate_command)
-for command in (run, select, report, evaluate, download):
+for command in (run, relax, select, report, evaluate, download):
     app.command(no_args_is_help=True)(command)
 
 

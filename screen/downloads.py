@@ -16,6 +16,7 @@ from featurize.runtime.progress import progress_bar
 from featurize.runtime.resources import cache_folder
 
 log = logging.getLogger(__name__)
+DEFAULT_POTENTIAL = "nequix-oam"
 
 _SECONDS_BEFORE_RETRIES = (1, 2, 4)
 _SECONDS_OF_SILENCE = 30

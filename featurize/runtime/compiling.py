@@ -43,6 +43,14 @@ def subroutine(function: _Function) -> _Function:
     return cast(_Function, numba.njit(**_STEP_OPTIONS)(_named_apart(function)))
 
 
+def spliced(function: _Function) -> _Function:
+    """A step that is copied into its one caller before anything is compiled.
+
+    numba compiles a function's machine code again in every function above it, which adds up for long code.
+    """
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls, release the GIL while it runs, and cache it."""
     dispatcher: Any = numba.njit(**_OPTIONS)(_named_apart(function))

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30
@@ -24,11 +25,19 @@ def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Callabl
             yield lambda done, note: bar.update(task, completed=done, note=note)
         return
     last = time.monotonic()
+    before = 0.0  # what was done at the last line
 
     def show(done: float, note: str) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
-            last, of = time.monotonic(), f" of {total:,.0f}" if total else ""
-            log.info("%s: %s%s %s %s", title, f"{int(done):,}", of, unit, note)
+        nonlocal last, before
+        seconds = time.monotonic() - last
+        if seconds < _SECONDS_BETWEEN_LINES:
+            return
+        of = f" of {total:,.0f}" if total else ""
+        left = ""
+        if total and done > before:
+            left = f", about {timedelta(seconds=round(seconds * (total - done) / (done - before)))} left"
+        log.info("%s", f"{title}: {int(done):,}{of} {unit}{left} {note}".rstrip())
+        last = time.monotonic()
+        before = done
 
     yield show

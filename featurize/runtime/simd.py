@@ -60,12 +60,14 @@ def broadcast(builder: Any, number: Any, vector: Any) -> Any:
 
 
 def instruction(result: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Code generation that hands `emit` a data pointer for each array, lanes for each float."""
+    """Code generation that hands `emit` a data pointer for each array, lanes for each float, a list for each tuple."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = next((kind for kind in (*signature.args, result) if isinstance(kind, _LanesType)), _LANES)
 
         def convert(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.Tuple | types.UniTuple):
+                return list(map(convert, kind.types, cgutils.unpack_tuple(builder, value)))
             if isinstance(kind, types.Array):
                 return context.make_array(kind)(context, builder, value).data
             if isinstance(kind, types.Integer):
@@ -130,17 +132,6 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
         builder.store(lanes, _address(builder, data, start, lanes.type), align=4)
 
     return types.void(array, start, lanes), instruction(types.void, emit)
-
-
-@intrinsic
-def append(_: Any, array: Any, start: Any, lanes: Any, mask: Any) -> Any:
-    """Write the lanes whose bit is set side by side, from `array[start]` on."""
-
-    def emit(builder: Any, data: Any, start: Any, lanes: Any, mask: Any) -> None:
-        where, bits = builder.gep(data, [start]), _as_bits(builder, mask)
-        _call(builder, "llvm.masked.compressstore.v8f64", ir.VoidType(), lanes, where, bits)
-
-    return types.void(array, start, lanes, mask), instruction(types.void, emit)
 
 
 @intrinsic

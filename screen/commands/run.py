@@ -1,7 +1,8 @@
-"""`screen run`."""
+"""`screen run`, and `screen relax`, which is the same with every row relaxed."""
 
+import inspect
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -9,6 +10,8 @@ import screen
 from featurize.runtime.commands import IdColumn, Keep, StructureColumn, Workers, given
 from featurize.runtime.resources import parse_share
 from screen.commands.options import Cutoff, Duplicates, Flagged, Hulls, HullScale, PerFormula, RankBy, Top
+from screen.downloads import DEFAULT_POTENTIAL
+from screen.relaxation.options import DEFAULT_MAX_STEPS, DEFAULT_TOLERANCE
 
 
 def run(
@@ -22,6 +25,20 @@ def run(
     ] = "site-irnet-mp",
     hull: Hulls = None,
     hull_scale: HullScale = None,
+    relax: Annotated[
+        bool, typer.Option("--relax", help="Relax the rows that have a real chance of being stable.")
+    ] = False,
+    relax_top: Annotated[int | None, typer.Option(metavar="N", help="Relax at most N rows, the likeliest.")] = None,
+    potential: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="The force field, or a Nequix file.")
+    ] = DEFAULT_POTENTIAL,
+    tolerance: Annotated[
+        float, typer.Option(metavar="EV", help="Energy per atom that a relaxation may leave.")
+    ] = DEFAULT_TOLERANCE,
+    max_steps: Annotated[
+        int, typer.Option(metavar="N", help="Give up a relaxation after N evaluations.")
+    ] = DEFAULT_MAX_STEPS,
+    shake: Annotated[float, typer.Option(metavar="Å", help="Rattle a supercell to find lower minima; try 0.2.")] = 0.0,
     max_e_above_hull: Cutoff = None,
     top: Top = None,
     max_per_formula: PerFormula = None,
@@ -39,5 +56,19 @@ def run(
     structure_column: StructureColumn = None,
 ) -> None:
     """Predict every candidate's energy and stability. Run the same command again to resume."""
+    screen.run(output=output or _default_output(shard), **given(context, "output"))
+
+
+def relax(context: typer.Context, output: Path | None, shard: str | None, **_: Any) -> None:
+    """Relax every row with a force field, and write the relaxed structures and their energies."""
+    screen.relax(output=output or _default_output(shard), **given(context, "output"))
+
+
+_SHARED = [parameter for parameter in inspect.signature(run).parameters.values() if parameter.name != "relax"]
+relax.__signature__ = inspect.Signature(_SHARED)  # type: ignore[attr-defined]
+relax.__annotations__ = {parameter.name: parameter.annotation for parameter in _SHARED}
+
+
+def _default_output(shard: str | None) -> str:
     suffix = "-{}-of-{}".format(*parse_share(shard, "shard")) if shard else ""
-    screen.run(output=output or f"predictions{suffix}.parquet", **given(context, "output"))
+    return f"predictions{suffix}.parquet"

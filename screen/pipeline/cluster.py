@@ -1,21 +1,19 @@
-"""The chunk function on Dask distributed."""
+"""A chunk function on Dask distributed."""
 
 import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from featurize.errors import InputError, first_line
-from featurize.io.parts import Part
 from featurize.options import option
-from featurize.runtime.workers import in_order
-from screen.pipeline.scoring import Scored, Scorer
+from featurize.runtime.workers import Item, Result, in_order
 
 log = logging.getLogger(__name__)
 #: Workers may die under one part this often, beyond Dask's own allowance, before the run stops.
 _RETRIES = 2
 
 
-def score_on_cluster(scorer: Scorer, parts: Iterable[Part], address: str) -> Iterator[Scored]:
+def map_on_cluster(function: Callable[[Item], Result], parts: Iterable[Item], address: str) -> Iterator[Result]:
     """Parts are read here and sent out, so workers need neither the files nor the model folder."""
     named = option("scheduler", address)
     try:
@@ -33,10 +31,10 @@ def score_on_cluster(scorer: Scorer, parts: Iterable[Part], address: str) -> Ite
         client.wait_for_workers(1)
         # A task, unlike scattered data, can be made again after its worker is lost.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):  # sent only once
-            shared = client.submit(_itself, scorer, key=f"scorer-{uuid.uuid4().hex}")
+            shared = client.submit(_itself, function, key=f"stage-{uuid.uuid4().hex}")
         try:
             yield from in_order(
-                lambda part: client.submit(_score, shared, part, pure=False, retries=_RETRIES),
+                lambda part: client.submit(_apply, shared, part, pure=False, retries=_RETRIES),
                 parts,
                 lambda: 3 * sum(client.nthreads().values()) + 1,
             )
@@ -44,9 +42,9 @@ def score_on_cluster(scorer: Scorer, parts: Iterable[Part], address: str) -> Ite
             raise InputError(f"the cluster failed ({first_line(error)}); run it again to resume") from None
 
 
-def _itself(scorer: Scorer) -> Scorer:
-    return scorer
+def _itself(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    return function
 
 
-def _score(scorer: Scorer, part: Part) -> Scored:
-    return scorer(part)
+def _apply(function: Callable[[Item], Result], part: Item) -> Result:
+    return function(part)

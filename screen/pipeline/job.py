@@ -1,20 +1,27 @@
 """A run once its input, model and hull are open and known to fit together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featurize.errors import InputError
 from featurize.io.output import new_record
 from featurize.io.source import Source
+from featurize.options import option
 from screen.hulls.hull import Hull
 from screen.hulls.loading import hull_record, load_hull
 from screen.hulls.scales import check_scales
 from screen.pipeline.schedule import Schedule
 from screen.pipeline.scoring import Scorer
 from screen.pipeline.settings import Settings
-from screen.predictions.schema import SCHEMA
+from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA
+from screen.relaxation.options import Relaxation
 from train.storage.folder import load_model
+from train.storage.model import Model
+
+if TYPE_CHECKING:
+    from screen.pipeline.two_stages import TwoStages
+    from screen.relaxation.potential.nequix import Nequix
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Job:
     start: int
     stop: int | None  #: None for the end of the input
     schedule: Schedule
+    two_stages: "TwoStages | None"  #: for a run that relaxes
     schema: dict[str, Any]  #: the output's columns, less the kept ones
     record: dict[str, Any]  #: Shards of one run agree in it, so it holds every setting that changes a row.
 
@@ -46,6 +54,8 @@ def prepare(source: Source, settings: Settings) -> Job:
     """Load the model and the hull, and refuse a pair that does not fit."""
     model = load_model(settings.model)
     hull = load_hull(settings.hull, settings.hull_scale)
+    relaxation = settings.relaxation
+    nequix = _force_field_for(model, hull, relaxation) if relaxation else None
     check_scales(f"the model {model.name}", model.energy_scale, hull)
     cut = settings.cut
     cut.check_hull(hull is not None)
@@ -60,9 +70,45 @@ def prepare(source: Source, settings: Settings) -> Job:
         shard=settings.shard,
         options=repr((settings.layout, settings.precision, cut if cut.limits else None)),
     )
-    scorer = Scorer(model, hull, settings.precision, 1 if settings.scheduler else settings.workers)
+    threads = 1 if settings.scheduler else settings.workers
+    scorer = Scorer(model, hull, settings.precision, threads, relaxes=relaxation is not None)
     schedule = Schedule(source, scorer, settings.workers, settings.scheduler)
-    return Job(settings, source, hull, start, stop, schedule, SCHEMA, record)
+    if relaxation is None or nequix is None:
+        return Job(settings, source, hull, start, stop, schedule, None, SCHEMA, record)
+
+    from screen.pipeline.second_stage import SecondStage
+    from screen.pipeline.two_stages import TwoStages
+    from screen.relaxation.relaxer import Relaxer
+
+    record["potential"] = nequix.name
+    record["potential_digest"] = nequix.digest
+    record["relaxation"] = repr(replace(relaxation, potential=nequix.name))
+    stage = SecondStage(Relaxer(nequix, relaxation, settings.workers), hull)
+    two_stages = TwoStages(source, schedule, stage, relaxation.every_row)
+    return Job(settings, source, hull, start, stop, schedule, two_stages, SCHEMA | RELAXED_SCHEMA, record)
+
+
+def _force_field_for(model: Model, hull: Hull | None, relaxation: Relaxation) -> "Nequix":
+    """Load the force field, unless its energies could not stand beside the model's."""
+    from screen.relaxation.potential.nequix import ENERGY_SCALE, load_nequix
+
+    if model.energy_scale != ENERGY_SCALE:
+        raise InputError(
+            f"relaxed energies are on the scale '{ENERGY_SCALE}', and those of the model {model.name} on "
+            f"'{model.energy_scale}'. Use a model and a hull on that scale, or do not relax."
+        )
+    if hull is None and not relaxation.every_row:
+        raise InputError(
+            f"{option('relax', True)} chooses rows by their chance of being stable, which needs a hull. "
+            "`screen relax` relaxes every row, and needs none."
+        )
+    nequix = load_nequix(relaxation.potential)
+    if nequix.energy_scale != ENERGY_SCALE:
+        raise InputError(
+            f"the energy scale of the force field {nequix.name} is '{nequix.energy_scale}', not '{ENERGY_SCALE}'. "
+            "Use one that was trained or fine-tuned with Materials Project's settings."
+        )
+    return nequix
 
 
 def _rows_of(source: Source, shard: tuple[int, int] | None) -> tuple[int, int | None]:

@@ -74,9 +74,9 @@ class Journal:
 
 
 @contextmanager
-def open_journal(output: Path, identity: object) -> Iterator[Journal]:
+def open_journal(output: Path, identity: object, name: str = "parts") -> Iterator[Journal]:
     """Lock the output, and take up the parts of a run with the same identity. None matches no run."""
-    with work_folder(output.with_name(f".{output.name}.parts"), _PARTS, output) as folder:
+    with work_folder(output.with_name(f".{output.name}.{name}"), _PARTS, output) as folder:
         try:
             yield _journal_in(folder, identity or uuid.uuid4())
         except NoUsableRowError:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from featurize.crystals.batch import Crystals
 from featurize.crystals.chunk import Chunk
 from featurize.crystals.formulas import reduced_formulas
 from featurize.crystals.status import status_column
@@ -15,7 +16,7 @@ from featurize.graphs.site_environment import FINGERPRINT_WIDTH
 from featurize.io.layouts import with_kept
 from featurize.io.parts import Part
 from screen.hulls.hull import Hull
-from screen.predictions.schema import SCHEMA
+from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA
 from screen.predictions.stability import hull_columns
 from screen.shortlists.keys import key_column
 from train.networks.architectures import Precision
@@ -40,18 +41,20 @@ class Scored(NamedTuple):
     frame: pl.DataFrame
     featurizing: float
     predicting: float
+    crystals: Crystals | None  #: only for a run that goes on to relax them
 
 
 class Scorer:
     """A model and a hull. JAX starts at the first prediction, in whichever process makes it."""
 
-    def __init__(self, model: Model, hull: Hull | None, precision: Precision, workers: int = 1):
+    def __init__(self, model: Model, hull: Hull | None, precision: Precision, workers: int = 1, relaxes: bool = False):
         self._model, self._hull, self._precision, self._workers = model, hull, precision, workers
+        self._relaxes = relaxes
         self._lock = threading.Lock()
         self._built: Predictor | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer, (self._model, self._hull, self._precision, self._workers)
+        return Scorer, (self._model, self._hull, self._precision, self._workers, self._relaxes)
 
     def __call__(self, part: Part) -> Scored:
         return self.score(self.featurize(part))
@@ -65,13 +68,13 @@ class Scorer:
         return self._built
 
     def featurize(self, part: Part) -> Featurized:
-        """The first stage."""
+        """What is always the CPU's work."""
         started, chunk = time.monotonic(), part.load(self._workers)
         encoded = encode(chunk, self._model.architecture.reads, fingerprints=True)
         return Featurized(part.first_row, chunk, encoded, time.monotonic() - started)
 
     def score(self, featurized: Featurized) -> Scored:
-        """The second stage."""
+        """The network and the hull."""
         (first_row, chunk, encoded, featurizing), predictor, hull = featurized, self.start(), self._hull
         started, found = time.monotonic(), predictor.predict(chunk, encoded)
         predicting = time.monotonic() - started
@@ -93,4 +96,8 @@ class Scorer:
         frame = pl.DataFrame([columns[name].alias(name) for name in SCHEMA])
         if (unknown := np.isnan(encoded.fingerprint[:, 0])).any():
             frame = frame.with_columns(pl.when(pl.Series(~unknown)).then("fingerprint"))
-        return Scored(with_kept(frame, chunk), featurizing, predicting)
+        if not self._relaxes:
+            return Scored(with_kept(frame, chunk), featurizing, predicting, None)
+        blank = {name: pl.lit(None, kind) for name, kind in RELAXED_SCHEMA.items()}
+        frame = frame.with_columns(**blank | {"relaxed": pl.lit(False), "e_form_one_pass": pl.col("e_form_pred")})
+        return Scored(with_kept(frame, chunk), featurizing, predicting, chunk.crystals)

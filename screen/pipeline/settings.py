@@ -10,6 +10,7 @@ from featurize.io.layouts import Layout
 from featurize.options import check_choice, check_number, option
 from featurize.runtime.resources import MAX_WORKERS
 from screen.hulls.loading import HullSpec
+from screen.relaxation.options import Relaxation
 from screen.shortlists.cutting import Cut
 from train.networks.architectures import Precision
 from train.storage.model import Model
@@ -28,6 +29,15 @@ class Settings:
     workers: int
     shard: tuple[int, int] | None  #: the I and N of "I/N"
     scheduler: str | None
+    relaxation: Relaxation | None
+
+    @property
+    def relaxation_cap(self) -> int | None:
+        """How many rows this run may relax: all of `relax_top`, or a shard's share of it."""
+        if self.relaxation is None or self.relaxation.top is None:
+            return None
+        index, n_shards = self.shard or (0, 1)
+        return self.relaxation.top * (index + 1) // n_shards - self.relaxation.top * index // n_shards
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | os.PathLike | Model):

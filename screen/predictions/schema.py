@@ -32,6 +32,11 @@ STRUCTURE_SCHEMA: dict[str, Any] = {
     "frac_coords": pl.List(pl.Float64),
 }
 
+#: The cell that a relaxed row was given as, for training. Null where shaking led to another cell.
+INITIAL_SCHEMA: dict[str, Any] = {
+    "initial_lattice": pl.List(pl.Float64),
+    "initial_frac_coords": pl.List(pl.Float64),
+}
 #: The further columns of a run with relaxation.
 RELAXED_SCHEMA: dict[str, Any] = {
     "relaxed": pl.Boolean,
@@ -40,6 +45,7 @@ RELAXED_SCHEMA: dict[str, Any] = {
     "converged": pl.Boolean,
     "space_group": pl.Int64,
     **STRUCTURE_SCHEMA,
+    **INITIAL_SCHEMA,
 }
 
 #: The flags of a relaxation that went wrong. Such rows rank after all others.

@@ -4,8 +4,11 @@ import threading
 from collections.abc import Iterator
 from typing import Literal, Protocol
 
+import numpy as np
+
 from featurize.crystals.arrays import Bools, Ints, any_in_row
 from featurize.crystals.batch import Crystals
+from featurize.runtime.resources import usable_memory
 from featurize.runtime.simd import aligned_zeros
 from screen.relaxation.potential.cells import Cells
 from screen.relaxation.potential.graph import Graph, Splines, empty_graph, fill_graph, read_graph
@@ -13,6 +16,8 @@ from screen.relaxation.potential.nequix import Nequix
 from screen.relaxation.potential.radial import radial_basis
 
 Backend = Literal["numba", "jax"]
+#: Of the memory, what the graphs of all workers may take, and their activations as much again.
+_MEMORY_SHARE = 0.3
 
 
 class _Network(Protocol):
@@ -20,12 +25,15 @@ class _Network(Protocol):
 
     def __call__(self, graph: Graph, cells: Cells, n_crystals: int) -> None: ...
 
+    def bytes_needed(self, counts: Ints) -> Ints: ...
+
 
 class ForceField:
     """A Nequix network on one back end. Threads may share it."""
 
-    def __init__(self, nequix: Nequix, backend: Backend = "numba"):
+    def __init__(self, nequix: Nequix, backend: Backend = "numba", workers: int = 1):
         self.nequix = nequix
+        self._memory = _MEMORY_SHARE * usable_memory() / workers
         basis = radial_basis(nequix)
         self._splines = Splines(nequix.cutoff, aligned_zeros(*basis.splines.shape))
         self._splines.coefficients[:] = basis.splines
@@ -44,18 +52,31 @@ class ForceField:
         """Whether the network knows every element of each crystal."""
         return ~any_in_row(crystals.offsets, self.nequix.index_of[crystals.species] < 0)
 
-    def evaluate(self, cells: Cells, queue: Ints) -> Iterator[tuple[Graph, Ints]]:
-        """Set the `energy` and `gradient` of these crystals, a graph at a time. Yields each graph and its crystals."""
-        n_functions = self._splines.coefficients.shape[2]
-        if not hasattr(self._local, "graph"):
-            self._local.graph = empty_graph(self._network.graph_pairs, n_functions)
+    def evaluate(self, cells: Cells, queue: Ints) -> Iterator[tuple[Graph | None, Ints]]:
+        """Set the `energy` and `gradient` of these crystals, a graph at a time.
+
+        Yields each graph and its crystals. A crystal that is too large for the memory comes with no graph.
+        """
         while len(queue):
-            graph = self._local.graph
-            count = fill_graph(graph, cells, queue, self._splines)
-            if not count:
-                self._local.graph = empty_graph(2 * len(graph.ends), n_functions)
-                continue
-            self._network(graph, cells, count)
-            read_graph(graph, cells, queue[:count], self._splines, self.nequix.element_energies)
+            graph, count = self._fill(cells, queue)
+            if graph is not None:
+                self._network(graph, cells, count)
+                read_graph(graph, cells, queue[:count], self._splines, self.nequix.element_energies)
             yield graph, queue[:count]
             queue = queue[count:]
+
+    def _fill(self, cells: Cells, queue: Ints) -> tuple[Graph | None, int]:
+        """This thread's graph, grown until it takes the first crystal, and how many it took."""
+        n_functions = self._splines.coefficients.shape[2]
+        graph = getattr(self._local, "graph", None) or empty_graph(self._network.graph_pairs, n_functions)
+        while not (count := fill_graph(graph, cells, queue, self._splines)):
+            room = 2 * len(graph.ends)
+            if 2 * sum(array.nbytes for array in graph) > self._memory:
+                return None, 1
+            graph = empty_graph(room, n_functions)
+        self._local.graph = graph
+        needs = self._network.bytes_needed(np.diff(graph.starts[: count + 1], axis=0))
+        too_large = np.flatnonzero(needs > self._memory)
+        if len(too_large):
+            return (graph, int(too_large[0])) if too_large[0] else (None, 1)
+        return graph, count

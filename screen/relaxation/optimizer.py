@@ -15,12 +15,12 @@ from screen.relaxation.potential.cells import Cells, rows_of
 from screen.relaxation.potential.graph import Graph
 from screen.relaxation.springs import Springs, combine, dot, empty_springs, fill_springs, push, row_times, scale, solve
 
-RUNNING, CONVERGED, OUT_OF_STEPS, COLLAPSED = range(4)
+RUNNING, CONVERGED, OUT_OF_STEPS, COLLAPSED, TOO_LARGE = range(5)
 _MEMORY = 24  # steps
 _FIRST_RADIUS = 0.4  # Å
 _MAX_RADIUS = 1.0
 _BOND = 3.0  # Å; a strain counts as the change that it makes to a bond this long
-#: Of the sum of two covalent radii. The shortest real bonds have about 0.65; the force field has seen nothing like this.
+#: Of the sum of two covalent radii. The shortest real bonds have about 0.65.
 _COLLAPSE = 0.5
 _NOISE = 2e-6  # eV/atom, of float32
 _DAMPING = 0.15  # the least share of the model's curvature that one step may leave

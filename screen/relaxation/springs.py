@@ -25,12 +25,13 @@ _SITE_ANCHOR = 0.03
 _CELL_ANCHOR = 0.12
 _RESIDUAL = 1e-2  # of the conjugate gradients, relative
 _MAX_ITERATIONS = 200
+_ROUNDING = 1e-12  # eV/Å
 
 
 class Springs(NamedTuple):
     """The springs of one crystal, in buffers that serve the next as well."""
 
-    count: Ints  #: (1,)
+    n_springs: Ints  #: (1,)
     ends: Ints  #: (springs, 2), sites counted within the cell
     vectors: Floats
     stiffness: Floats  #: eV/Å², times the number of edges that each stands for
@@ -67,7 +68,7 @@ def fill_springs(springs: Springs, graph: Graph, index: int, cells: Cells, cryst
             for axis in range(3):
                 springs.vectors[count, axis] = graph.vectors[edge, axis]
             count += 1
-    springs.count[0] = count
+    springs.n_springs[0] = count
     return shortest
 
 
@@ -100,7 +101,7 @@ def push(springs: Springs, cells: Cells, crystal: int, step: Floats, gradient: F
     strain = len(step) - 3
     force = springs.force
     gradient[:] = 0.0
-    for spring in range(springs.count[0]):
+    for spring in range(springs.n_springs[0]):
         a = springs.ends[spring, 0]
         b = springs.ends[spring, 1]
         vector = springs.vectors[spring]
@@ -129,11 +130,12 @@ def solve(springs: Springs, cells: Cells, crystal: int, rows: Floats) -> None:
     residual = springs.rows[0, : len(rows)]
     direction = springs.rows[1, : len(rows)]
     pushed = springs.rows[2, : len(rows)]
+    symmetrize(cells, crystal, rows, springs.rows[3])
     scale(residual, 1.0, rows)
     scale(direction, 1.0, rows)
     rows[:] = 0.0
     square = dot(residual, residual)
-    enough = _RESIDUAL**2 * square
+    enough = _RESIDUAL**2 * square + _ROUNDING**2
     for _ in range(_MAX_ITERATIONS):
         if not square > enough:
             return

@@ -11,7 +11,7 @@ from featurize.errors import InputError
 from featurize.io.tables.columns import LINE
 from featurize.options import check_choice, check_number, option
 from screen.hulls.hull import Hull
-from screen.predictions.schema import RELAXATION_FAILED, STRUCTURE_SCHEMA
+from screen.predictions.schema import INITIAL_SCHEMA, RELAXATION_FAILED, STRUCTURE_SCHEMA
 from screen.shortlists.duplicates import without_duplicates
 from screen.shortlists.structures import Screened
 
@@ -22,7 +22,7 @@ ORDER = ("__failed", "__rank")
 #: eV/atom, the rounding error of a hull's energy.
 _ON_HULL = 1e-6
 #: Columns that are not for reading, and so come last.
-_BULKY = ("structure_key", "fingerprint", *STRUCTURE_SCHEMA)
+_BULKY = ("structure_key", "fingerprint", *STRUCTURE_SCHEMA, *INITIAL_SCHEMA)
 
 
 def check_switch(name: str, value: object) -> None:

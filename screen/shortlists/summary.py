@@ -7,12 +7,13 @@ import polars as pl
 
 from featurize.io.counting import listed_counts
 from featurize.options import option
-from screen.predictions.schema import RELAXATION_FAILED, is_relaxed
+from screen.predictions.schema import RELAXATION_FAILED, has_relaxation, is_relaxed
 from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
 from screen.shortlists.cutting import Cut, best_formulas
 
 _BEST = Cut(top=10)
 _WIDEST_TEXT = 40
+_REASONS = 5
 _HEADINGS = {"e_form_pred": "e_form", "e_above_hull_pred": "above hull", "p_stable": "p_stable"}
 
 
@@ -22,7 +23,10 @@ class Tally:
     def __init__(self) -> None:
         self.statuses = Counter[str]()
         self.flags = Counter[str]()
+        self.not_relaxed = Counter[str]()
         self.n_stable = 0
+        self.n_relaxed = 0
+        self.expected_unrelaxed = 0.0
         self.best: pl.DataFrame | None = None
 
     def add(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -30,6 +34,10 @@ class Tally:
         for flags, count in frame["flags"].value_counts().iter_rows():
             self.flags.update(dict.fromkeys(filter(None, (flags or "").split(",")), count))
         self.n_stable += len(frame.filter(_BEST.trusted() & pl.col("stable_pred")))
+        if has_relaxation(frame.columns):
+            self.n_relaxed += int(frame["relaxed"].sum())
+            self.expected_unrelaxed += float(frame.filter(_BEST.trusted() & ~pl.col("relaxed"))["p_stable"].sum())
+            self.not_relaxed.update(frame.filter(pl.col("status") == "ok")["detail"].drop_nulls())
         self.best = best_formulas(_BEST, self.best, frame)
         return frame
 
@@ -39,12 +47,21 @@ class Tally:
         if record["hull"] == "embedded":
             newer = option("hull", "mp-hull")
             lines.append(f"The embedded hull is Materials Project's of 2019; {newer} is newer and more complete.")
+        if "potential" in record:
+            lines += self._relaxation_lines(record)
         if record["hull"] != "none":
             lines.append(f"{self.n_stable:,} unflagged rows are predicted on or below the hull.")
         if self.flags:
             counts = listed_counts(self.flags)
             lines.append(f"Flagged, and kept off shortlists unless {option('include_flagged', True)}: {counts}.")
         return lines
+
+    def _relaxation_lines(self, record: dict[str, Any]) -> list[str]:
+        n_left = self.statuses["ok"] - self.n_relaxed
+        line = f"Relaxed {self.n_relaxed:,} rows with {record['potential']}."
+        if n_left and record["hull"] != "none":
+            line += f" Expect about {self.expected_unrelaxed:,.0f} hits among the other {n_left:,}."
+        return [line, *(f"{count:,} {reason}." for reason, count in self.not_relaxed.most_common(_REASONS))]
 
 
 def best_table(rows: pl.DataFrame | None) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featurize.crystals.arrays import Floats, Ints
-from featurize.runtime.compiling import inlined, kernel, subroutine
+from featurize.runtime.compiling import inlined, kernel, spliced, subroutine
 from featurize.runtime.simd import SINGLE_WIDTH, aligned_zeros, load, single_zeros, store, total
 from screen.relaxation.backends.gates import gate, gate_back
 from screen.relaxation.backends.packing import (
@@ -41,6 +41,7 @@ from screen.relaxation.potential.radial import RadialBasis
 _BATCH_SITES = 32
 #: Pairs whose filters are held at once. A cell with more computes them again on the way back.
 _MAX_PAIRS = 1024
+_ANY_ELEMENT = np.int64(0)
 
 
 class _Work(NamedTuple):
@@ -92,6 +93,13 @@ class CpuNetwork:
             self._local.work = self._allocate(self._local.room)
         _evaluate(self._packed, graph, cells, n_crystals, self._local.work)
 
+    def bytes_needed(self, counts: Ints) -> Ints:
+        """The memory that each crystal's activations take, from its numbers of orbits, sites and pairs."""
+        n_layers = len(self._packed.blocks)
+        n_blocks = self._packed.blocks.max(axis=(0, 2))
+        a_site = n_blocks[MESSAGES] + (n_layers + 2) * n_blocks[UPDATE]
+        return (counts[:, ORBITS] + counts[:, SITES]) * a_site * MAX_ORDERS * self._packed.weights[0].nbytes
+
     def _allocate(self, room: Ints) -> _Work:
         n_layers = len(self._packed.blocks)
         n_blocks = self._packed.blocks.max(axis=(0, 2))
@@ -131,7 +139,7 @@ def _linear(
         multiply(source, network.weights[start:], target, rows[0, degree], rows[-1, degree], int(kind == SKIP))
 
 
-@inlined
+@spliced
 def _skip(
     network: Packed, layer: int, direction: int, inputs: Floats, outputs: Floats, rows: Ints, elements: Ints
 ) -> None:
@@ -139,7 +147,7 @@ def _skip(
         for orbit in range(len(rows) - 1):
             _linear(network, layer, SKIP, direction, inputs, outputs, rows[orbit : orbit + 2], elements[orbit])
     else:
-        _linear(network, layer, SKIP, direction, inputs, outputs, rows, 0)
+        _linear(network, layer, SKIP, direction, inputs, outputs, rows, _ANY_ELEMENT)
 
 
 @subroutine
@@ -192,7 +200,7 @@ def _clear(sites: Floats, blocks: Ints, n_sites: int) -> None:
                 store(sites[block, row], 0, single_zeros())
 
 
-@inlined
+@subroutine
 def _move_moments(graph: Graph, layer: int, first: int, end: int, work: _Work, direction: int) -> None:
     """Bring a layer's moments of some pairs into panels and count them, or put their gradient back."""
     n_blocks = len(work.moments) // N_DEGREES
@@ -211,61 +219,69 @@ def _move_moments(graph: Graph, layer: int, first: int, end: int, work: _Work, d
         work.terms[1, degree] = row
 
 
-@subroutine
-def _pass_messages(network: Packed, layer: int, graph: Graph, batch: _Batch, work: _Work, direction: int) -> None:
-    """Filters from moments, then the tensor product; or back to the gradients by what was sent and by the moments."""
+@spliced
+def _send_all(network: Packed, layer: int, graph: Graph, batch: _Batch, work: _Work) -> None:
+    """Filters from the moments, then messages from the filters and what the sites send."""
     filters = work.filters[layer]
-    sent = work.sent[layer]
     room = filters.shape[1] // MAX_ORDERS
     for first in range(batch.first_pair, batch.end_pair, room):
         end = min(first + room, batch.end_pair)
         _move_moments(graph, layer, first, end, work, FORWARD)
-        if direction == FORWARD or batch.end_pair - batch.first_pair > room:
-            _linear(network, layer, RADIAL, FORWARD, work.moments, filters, work.terms, 0)
-        ends = graph.ends[first:]
-        dimensions = graph.dimensions[first:]
-        frames = graph.frames[first:]
-        for product in network.products[network.product_offsets[layer] : network.product_offsets[layer + 1]]:
-            number, filter_, feature, message = product[0], product[1], product[2], product[3]
-            pairs = (number, end - first, batch.first_site, ends, dimensions, frames)
-            if direction == FORWARD:
-                send(*pairs, filters[filter_], sent[feature], work.messages[message])
-            else:
-                send_back(*pairs, filters[filter_], sent[feature], work.messages[message], work.by_sent[feature])
-        if direction == BACKWARD:
-            _linear(network, layer, RADIAL, BACKWARD, filters, work.moments, work.terms, 0)
-            _move_moments(graph, layer, first, end, work, BACKWARD)
+        _linear(network, layer, RADIAL, FORWARD, work.moments, filters, work.terms, _ANY_ELEMENT)
+        pairs = (end - first, batch.first_site, graph.ends[first:], graph.dimensions[first:], graph.frames[first:])
+        for index in range(network.product_offsets[layer], network.product_offsets[layer + 1]):
+            number, filter_, feature, message = network.products[index]
+            send(number, pairs, filters[filter_], work.sent[layer, feature], work.messages[message])
 
 
-@inlined
+@spliced
+def _send_all_back(network: Packed, layer: int, graph: Graph, batch: _Batch, work: _Work) -> None:
+    """From the gradient by the messages to those by what was sent and by the moments."""
+    filters = work.filters[layer]
+    room = filters.shape[1] // MAX_ORDERS
+    for first in range(batch.first_pair, batch.end_pair, room):
+        end = min(first + room, batch.end_pair)
+        if batch.end_pair - batch.first_pair > room:
+            _move_moments(graph, layer, first, end, work, FORWARD)
+            _linear(network, layer, RADIAL, FORWARD, work.moments, filters, work.terms, _ANY_ELEMENT)
+        pairs = (end - first, batch.first_site, graph.ends[first:], graph.dimensions[first:], graph.frames[first:])
+        for index in range(network.product_offsets[layer], network.product_offsets[layer + 1]):
+            number, filter_, feature, message = network.products[index]
+            sent = work.sent[layer, feature]
+            send_back(number, pairs, filters[filter_], sent, work.messages[message], work.by_sent[feature])
+        _linear(network, layer, RADIAL, BACKWARD, filters, work.moments, work.terms, _ANY_ELEMENT)
+        _move_moments(graph, layer, first, end, work, BACKWARD)
+
+
+@spliced
 def _forward(network: Packed, layer: int, graph: Graph, cells: Cells, batch: _Batch, work: _Work) -> None:
     rows = work.rows[: batch.n_orbits + 1]
     blocks = network.blocks[layer]
-    _linear(network, layer, BEFORE, FORWARD, work.features, work.before, rows, 0)
+    _linear(network, layer, BEFORE, FORWARD, work.features, work.before, rows, _ANY_ELEMENT)
     _to_sites(graph, cells, batch, rows, blocks[FEATURES], work.before, work.sent[layer])
     _clear(work.messages, blocks[MESSAGES], batch.n_sites)
-    _pass_messages(network, layer, graph, batch, work, FORWARD)
+    _send_all(network, layer, graph, batch, work)
     _to_orbits(graph, cells, batch, rows, blocks[MESSAGES], work.messages, work.received)
-    _linear(network, layer, AFTER, FORWARD, work.received, work.updates[layer], rows, 0)
+    _linear(network, layer, AFTER, FORWARD, work.received, work.updates[layer], rows, _ANY_ELEMENT)
     _skip(network, layer, FORWARD, work.features, work.updates[layer], rows, work.elements)
     for orbit in range(batch.n_orbits):
         gate(network, layer, work.updates[layer], work.features, rows, orbit)
 
 
-@inlined
+@spliced
 def _backward(network: Packed, layer: int, graph: Graph, cells: Cells, batch: _Batch, work: _Work) -> None:
     """`features`, `before`, `received` and `messages` now hold gradients."""
     rows = work.rows[: batch.n_orbits + 1]
     blocks = network.blocks[layer]
     for orbit in range(batch.n_orbits):
         gate_back(network, layer, work.updates[layer], work.features, work.by_update, rows, orbit)
-    _linear(network, layer, AFTER, BACKWARD, work.by_update, work.received, rows, 0)
+    _linear(network, layer, AFTER, BACKWARD, work.by_update, work.received, rows, _ANY_ELEMENT)
     _to_sites(graph, cells, batch, rows, blocks[MESSAGES], work.received, work.messages)
     _clear(work.by_sent, blocks[FEATURES], batch.n_sites)
-    _pass_messages(network, layer, graph, batch, work, BACKWARD)
+    _send_all_back(network, layer, graph, batch, work)
     if layer > 0:
         _to_orbits(graph, cells, batch, rows, blocks[FEATURES], work.by_sent, work.before)
-        _linear(network, layer, BEFORE, BACKWARD, work.before, work.features, rows, 0)
+        _linear(network, layer, BEFORE, BACKWARD, work.before, work.features, rows, _ANY_ELEMENT)
         _skip(network, layer, BACKWARD, work.by_update, work.features, rows, work.elements)
 
 

@@ -18,9 +18,9 @@ from screen.relaxation.potential.radial import RadialBasis
 #: The activations of a layer.
 MOMENTS, FILTERS, FEATURES, MESSAGES, UPDATE, OUTPUT = range(6)
 #: Its linear maps, and what each goes from and to.
-RADIAL, BEFORE, AFTER, SKIP = range(4)
+RADIAL, BEFORE, AFTER, SKIP = np.arange(4)
 MAP_ENDS = np.array([(MOMENTS, FILTERS), (FEATURES, FEATURES), (MESSAGES, UPDATE), (FEATURES, UPDATE)])
-FORWARD, BACKWARD = range(2)
+FORWARD, BACKWARD = np.arange(2)  # NumPy's integers, since numba compiles a function anew for each Python one
 
 
 class Packed(NamedTuple):
@@ -65,7 +65,7 @@ def _groups(layer: Layer, rank: int) -> list[list[list[int]]]:
     ]
 
 
-def _products(layer: Layer, blocks: Ints) -> list[tuple[int, ...]]:
+def _products(layer: Layer, blocks: Ints) -> list[tuple[int, int, int, int]]:
     next_filter = blocks[FILTERS].copy()
     next_message = blocks[MESSAGES].copy()
     products = []

@@ -32,8 +32,8 @@ def as_panels(matrix: Floats) -> Floats:
 def _tile(_: Any, shape: Any, inputs: Any, weights: Any, outputs: Any, sizes: Any) -> Any:
     """Multiply a few rows by one or two blocks of weights, in registers."""
 
-    def emit(builder: Any, shape: Any, inputs: Any, weights: Any, outputs: Any, sizes: Any) -> None:
-        n_blocks_in, stride_in, stride_out, adds = (builder.extract_value(sizes, index) for index in range(4))
+    def emit(builder: Any, shape: Any, inputs: Any, weights: Any, outputs: Any, sizes: list[Any]) -> None:
+        n_blocks_in, stride_in, stride_out, adds = sizes
         weight_stride = builder.mul(n_blocks_in, n_blocks_in.type(SINGLE_WIDTH))
 
         def emit_shape(case: tuple[int, int]) -> None:

@@ -121,23 +121,14 @@ def _contract(terms: list[_Term], filter_: list[Vector], sign: int, source: Memo
 
 
 @intrinsic
-def send(
-    _: Any,
-    number: Any,
-    n_pairs: Any,
-    first_site: Any,
-    ends: Any,
-    dimensions: Any,
-    frames: Any,
-    filters: Any,
-    features: Any,
-    messages: Any,
-) -> Any:
-    """Add to `messages` what the pairs carry on coupling `number`. Both have rows for the sites from `first_site`."""
+def send(_: Any, number: Any, pairs: Any, filters: Any, features: Any, messages: Any) -> Any:
+    """Add to `messages` what the pairs carry on coupling `number`.
 
-    def emit(builder: Any, number: Any, *arguments: Any) -> None:
-        *pairs, filters, features, messages = arguments
+    `pairs` has their number, the site of the first rows of `features` and `messages`, and the graph's
+    `ends`, `dimensions` and `frames` from the first pair on.
+    """
 
+    def emit(builder: Any, number: Any, pairs: list[Any], filters: Any, features: Any, messages: Any) -> None:
         def emit_pair(path: _Path, pair: _Pair) -> None:
             filter_ = pair.read_filter()
             senders = reversed(pair.at_ends(features, path[0]))
@@ -149,7 +140,7 @@ def send(
 
         switch(builder, number, COUPLINGS, emit_path)
 
-    arguments = (number, n_pairs, first_site, ends, dimensions, frames, filters, features, messages)
+    arguments = (number, pairs, filters, features, messages)
     return types.void(*arguments), instruction(types.void, emit)
 
 
@@ -166,24 +157,12 @@ def _by_filter(pair: _Pair, terms: list[_Term], senders: list[Memory], receivers
 
 
 @intrinsic
-def send_back(
-    _: Any,
-    number: Any,
-    n_pairs: Any,
-    first_site: Any,
-    ends: Any,
-    dimensions: Any,
-    frames: Any,
-    filters: Any,
-    features: Any,
-    by_messages: Any,
-    by_features: Any,
-) -> Any:
+def send_back(_: Any, number: Any, pairs: Any, filters: Any, features: Any, by_messages: Any, by_features: Any) -> Any:
     """The reverse of `send`: add to `by_features`, and put the gradient by the filters in their place."""
 
-    def emit(builder: Any, number: Any, *arguments: Any) -> None:
-        *pairs, filters, features, by_messages, by_features = arguments
-
+    def emit(
+        builder: Any, number: Any, pairs: list[Any], filters: Any, features: Any, by_messages: Any, by_features: Any
+    ) -> None:
         def emit_pair(path: _Path, pair: _Pair) -> None:
             filter_ = pair.read_filter()
             receivers = pair.at_ends(by_messages, path[2])
@@ -198,5 +177,5 @@ def send_back(
 
         switch(builder, number, COUPLINGS, emit_path)
 
-    arguments = (number, n_pairs, first_site, ends, dimensions, frames, filters, features, by_messages, by_features)
+    arguments = (number, pairs, filters, features, by_messages, by_features)
     return types.void(*arguments), instruction(types.void, emit)

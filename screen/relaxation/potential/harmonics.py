@@ -67,7 +67,7 @@ def coupling(first: int, second: int, result: int) -> Floats:
 
 
 def _recursion() -> Floats:
-    """Rows (new, old, axis, weight): harmonic `new` gains `weight` times harmonic `old` times a unit vector's `axis`."""
+    """Rows (new, old, axis, weight): harmonic `new` gains `weight` × harmonic `old` × a unit vector's `axis`."""
     rows = []
     for degree in range(1, N_DEGREES):
         table = coupling(degree - 1, 1, degree)

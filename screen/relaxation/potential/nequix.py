@@ -8,7 +8,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import sqrt
 from pathlib import Path
@@ -19,10 +19,13 @@ import numpy as np
 from featurize.crystals.arrays import Floats, Ints
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.errors import InputError, first_line
+from featurize.options import option
+from screen.downloads import DEFAULT_POTENTIAL, download
 from screen.relaxation.potential.harmonics import COUPLINGS, MAX_DEGREE, N_DEGREES
 
 #: e3nn scales SiLU by this, to a unit mean square over a normal distribution.
 SILU_GAIN = 1.6765648
+ENERGY_SCALE = "mp2020"  #: of a network trained with Materials Project's settings, once it is corrected
 _NORM_FLOOR = 1e-12
 _MAX_BYTES = 1 << 30
 
@@ -47,6 +50,7 @@ class Nequix:
 
     name: str
     digest: str
+    energy_scale: str  #: of the calculations that it was last trained on
     cutoff: float
     n_bessel: int
     envelope_power: float
@@ -54,6 +58,15 @@ class Nequix:
     element_energies: Floats  #: eV, by atomic number: what an atom adds beside the network's output
     layers: list[Layer]
     readout: Floats
+
+
+def load_nequix(potential: str | Path) -> Nequix:
+    """The published force field by its name, which downloads it on first use, or any `.nqx` file."""
+    if potential == DEFAULT_POTENTIAL:
+        return replace(read_nequix(download(DEFAULT_POTENTIAL)), name=DEFAULT_POTENTIAL)
+    if not Path(potential).exists():
+        raise InputError(f"{option('potential', str(potential))}: no such file, and not {DEFAULT_POTENTIAL}")
+    return read_nequix(Path(potential))
 
 
 def read_nequix(path: Path) -> Nequix:
@@ -128,6 +141,12 @@ def _layer(config: dict[str, Any], arrays: Iterator[Floats], inputs: list[int], 
     return Layer(paths, radial, before, after, skip, affine, weights, _NORM_FLOOR, outputs)
 
 
+def _energy_scale(config: dict[str, Any]) -> str:
+    """OMat24 has other pseudopotentials than Materials Project, whose settings MPtrj and sAlex share."""
+    data = str(config.get("train_path", "")).lower()
+    return "omat24" if "omat" in data and "mptrj" not in data and "salex" not in data else ENERGY_SCALE
+
+
 def _assemble(name: str, digest: str, config: dict[str, Any], arrays: Iterator[Floats]) -> Nequix:
     numbers = sorted(config["atomic_numbers"])
     index_of = np.full(N_ELEMENTS, -1)
@@ -148,6 +167,7 @@ def _assemble(name: str, digest: str, config: dict[str, Any], arrays: Iterator[F
     return Nequix(
         name=name,
         digest=digest,
+        energy_scale=_energy_scale(config),
         cutoff=float(config["cutoff"]),
         n_bessel=config["radial_basis_size"],
         envelope_power=config["radial_polynomial_p"],

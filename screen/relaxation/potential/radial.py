@@ -85,5 +85,5 @@ def _principal_directions(network: Nequix, layer: Layer, knots: Floats, weights:
     orthonormal, triangle = np.linalg.qr((last * importance).T)
     _, singular, directions = np.linalg.svd(hidden @ triangle.T, full_matrices=False)
     missed = np.sqrt(np.cumsum(singular[::-1] ** 2))[::-1]
-    needed = max(1, np.count_nonzero(missed > _MISSED * missed[0]))
-    return triangle.T @ directions.T, directions @ orthonormal.T / importance, int(needed)
+    needed = max(1, int(np.count_nonzero(missed > _MISSED * missed[0])))
+    return triangle.T @ directions.T, directions @ orthonormal.T / importance, needed
