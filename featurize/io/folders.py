@@ -1,6 +1,7 @@
 """Which files of a folder or an archive hold its candidates. The others are notes, logs and our own output."""
 
 import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
@@ -83,7 +84,7 @@ def _is_as_named(file: File) -> bool:
     """Other programs' files end in .db and .out too."""
     if file.format not in ase_files.SIGNATURES or file.name.lower().endswith(".pwo"):
         return True
-    return ase_files.is_of_format(file)
+    return (file.path is None or os.access(file.path, os.R_OK)) and ase_files.is_of_format(file)
 
 
 def _table_content(frame: pl.DataFrame, objects: dict[str, list[Any]], layout: Layout) -> _Content:

@@ -52,14 +52,14 @@ class Part:
     def load(self, workers: int = 1) -> Chunk:
         """Interpret the rows. Parsers hold the GIL, so with several workers a long input gets processes."""
         is_long = max(self.first_row, self.input_rows) >= _ROWS_WORTH_PROCESSES
-        processes = workers if workers > 1 and is_long else 0
+        in_process = workers > 1 and is_long
 
         def parse(values: Sequence[Any], expected: str | None) -> Parsed:
             is_text = all(isinstance(value, str) for value in values)
-            return _call(partial(parse_values, expected=expected), values, processes if is_text else 0)
+            return _call(partial(parse_values, expected=expected), values, in_process and is_text)
 
         if isinstance(self.payload, Pieces):
-            chunk = self._of_pieces(self.payload, processes)
+            chunk = self._of_pieces(self.payload, in_process)
         elif isinstance(self.payload, Records):
             frame, objects = self.payload.split(self.layout.other_names, self.layout.structure_names)
             chunk = to_chunk(frame, self.layout, self.origin, self.first_row, parse, objects)
@@ -70,9 +70,9 @@ class Part:
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{self.origin}: {UNLIKE_TYPES} ({first_line(error)})") from None
 
-    def _of_pieces(self, pieces: Pieces, processes: int) -> Chunk:
+    def _of_pieces(self, pieces: Pieces, in_process: bool) -> Chunk:
         is_text = all(piece.format != "object" for piece in pieces.items)
-        parsed, fields = _call(parse_pieces, pieces.items, processes if is_text else 0)
+        parsed, fields = _call(parse_pieces, pieces.items, in_process and is_text)
         frame = _fields_frame(pieces, fields, self.layout)
         columns = carried_columns(frame, replace(self.layout, id_column=None), self.origin, self.first_row)
         crystals = parsed.crystals()
@@ -80,8 +80,9 @@ class Part:
         return replace(chunk, header=frame.columns, refusals=parsed.refusals)
 
 
-def _call(function: Callable[[Item], Result], item: Item, processes: int) -> Result:
-    return in_parser_process(function, item, processes) if processes else function(item)
+def _call(function: Callable[[Item], Result], item: Item, in_process: bool) -> Result:
+    """loky keeps a pool for each thread, so each worker asks for one process, not one for every worker."""
+    return in_parser_process(function, item, 1) if in_process else function(item)
 
 
 def _fields_frame(pieces: Pieces, fields: list[dict[str, Any]], layout: Layout) -> pl.DataFrame:

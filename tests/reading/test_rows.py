@@ -2,6 +2,7 @@
 
 import csv
 import json
+import multiprocessing
 import shutil
 
 import hypothesis
@@ -19,6 +20,7 @@ from featurize import FEATURE_LABELS, InputError, featurize, read_crystals
 from featurize.io.files.streams import File
 from featurize.io.output import new_record, write_table
 from featurize.io.tables.records import json_records
+from featurize.runtime.workers import in_parser_process
 
 ALUMINIDE = Structure(Lattice.cubic(3), ["Ni", "Al"], [[0, 0, 0], [0.5, 0.5, 0.5]])
 SALT = cif("4 4 4", "", "K1 K 0 0 0|Br1 Br .5 .5 .5")
@@ -242,11 +244,20 @@ def test_predictions_with_relaxed_structures_are_structures(ending, candidates, 
     assert [row.id for row in rows_of(tmp_path)] == ["b"]
 
 
-def test_files_parsed_in_processes_keep_their_order(tmp_path, monkeypatch):
+def test_files_are_parsed_in_order_by_one_process_a_worker(tmp_path, monkeypatch):
     monkeypatch.setattr("featurize.io.parts._ROWS_WORTH_PROCESSES", 1)
     monkeypatch.setattr("featurize.io.parts._BATCH_PIECES", 2)
     texts = {"cif": SALT, "vasp": poscar(edge=5), "xyz": xyz("id=x") + xyz('pbc="F F F"')}
     for number, ending in enumerate([*texts] * 2):
         (tmp_path / f"{number}.{ending}").write_text(texts[ending])
+    earlier, started = set(multiprocessing.active_children()), set()
+
+    def watched(*arguments):
+        result = in_parser_process(*arguments)
+        started.update(set(multiprocessing.active_children()) - earlier)
+        return result
+
+    monkeypatch.setattr("featurize.io.parts.in_parser_process", watched)
     found = featurize(tmp_path, workers=2)
+    assert len(started) == 2
     assert found.equals(featurize(tmp_path, workers=1)) and found["status"].to_list().count("ok") == 6

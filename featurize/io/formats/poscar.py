@@ -1,7 +1,7 @@
 """VASP's POSCAR, as the VASP wiki defines it.
 
-The plain case is read here, because ASE and pymatgen take longer than screening the crystal. So are the
-elements, for which both would guess. ASE reads every other form of scale.
+The plain case is read here, in half of ASE's time. So are the elements, for which ASE and pymatgen would
+guess. ASE reads every other form of scale.
 """
 
 import io

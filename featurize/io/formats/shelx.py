@@ -68,7 +68,7 @@ def _read_lines(text: str) -> tuple[defaultdict[str, list[list[str]]], list[list
             return instructions, atoms
         if keyword in _INSTRUCTIONS:
             instructions[keyword].append(words[1:])
-        elif len(words) >= 5 and words[1].isdecimal() and not words[2][0].isalpha():
+        elif len(words) >= 5 and words[1].isdecimal() and not any(word[0].isalpha() for word in words[2:5]):
             atoms.append(words)
     raise RefusedError("it is cut short: there is no END")
 

@@ -33,9 +33,10 @@ def parse_arrays(
     status = np.zeros(len(whole), np.uint8)
     refusals = np.full(len(whole), None)
     unknown = np.flatnonzero(numbers == 0)
-    for row, label in zip(np.searchsorted(site_at, unknown, "right") - 1, labels.gather(unknown), strict=True):
+    rows, firsts = np.unique(np.searchsorted(site_at, unknown, "right") - 1, return_index=True)
+    for row, site in zip(rows, unknown[firsts].tolist(), strict=True):
         status[row] = Status.UNSUPPORTED_ELEMENT
-        refusals[row] = f"the species '{label!s:.40}' is no element"
+        refusals[row] = f"the species '{labels[site]!s:.40}' is no element"
     if not whole.all():
         for row in np.flatnonzero(~whole).tolist():
             status[row], refusals[row] = _misfit(n_edges[row], n_sites[row], n_coords[row])
