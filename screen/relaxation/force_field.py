@@ -25,7 +25,7 @@ class _Network(Protocol):
 
     def __call__(self, graph: Graph, cells: Cells, n_crystals: int) -> None: ...
 
-    def bytes_needed(self, counts: Ints) -> Ints: ...
+    def fits(self, counts: Ints, memory: float) -> Bools: ...
 
 
 class ForceField:
@@ -75,8 +75,8 @@ class ForceField:
                 return None, 1
             graph = empty_graph(room, n_functions)
         self._local.graph = graph
-        needs = self._network.bytes_needed(np.diff(graph.starts[: count + 1], axis=0))
-        too_large = np.flatnonzero(needs > self._memory)
+        fits = self._network.fits(np.diff(graph.starts[: count + 1], axis=0), self._memory)
+        too_large = np.flatnonzero(~fits)
         if len(too_large):
             return (graph, int(too_large[0])) if too_large[0] else (None, 1)
         return graph, count

@@ -12,15 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from featurize.crystals.arrays import Floats, Ints
+from featurize.crystals.arrays import Bools, Floats, Ints
 from screen.relaxation.potential.cells import Cells
 from screen.relaxation.potential.graph import ORBITS, PAIRS, SITES, Graph
-from screen.relaxation.potential.harmonics import N_DEGREES, N_HARMONICS, coupling
+from screen.relaxation.potential.harmonics import N_DEGREES, coupling
 from screen.relaxation.potential.nequix import SILU_GAIN, Layer, Nequix
 from screen.relaxation.potential.radial import RadialBasis
 from train.prediction.devices import local_devices
 
-_SMALLEST = 256  # pairs; each further shape has four times as many
+_SHAPES = 4 ** np.arange(4, 16)  # pairs
 _PAIRS_A_SITE = 2  # so that a shape has room for the sites of small symmetric cells
 #: Copies of a layer's widest products that the gradient may hold at once, with a margin.
 _COPIES = 24
@@ -41,7 +41,7 @@ class _Padded(NamedTuple):
 class JaxNetwork:
     """Runs a network on this process's accelerators, each call on the next."""
 
-    graph_pairs = _SMALLEST * 4**3
+    graph_pairs = 4096
 
     def __init__(self, network: Nequix, basis: RadialBasis):
         self._network = network
@@ -52,9 +52,7 @@ class JaxNetwork:
     def __call__(self, graph: Graph, cells: Cells, n_crystals: int) -> None:
         """Fill the graph's `orbit_energy`, and replace its moments by the energy's gradient by them."""
         n_orbits, n_sites, n_pairs = graph.starts[n_crystals, [ORBITS, SITES, PAIRS]]
-        pairs = _SMALLEST
-        while pairs < max(n_pairs, _PAIRS_A_SITE * n_sites):
-            pairs *= 4
+        pairs = _padded_pairs(graph.starts[n_crystals])
         sites = pairs // _PAIRS_A_SITE
         leaders = graph.orbit_leader[:n_orbits]
         padded = _Padded(
@@ -72,14 +70,21 @@ class JaxNetwork:
         graph.orbit_energy[:n_orbits] = np.asarray(energies)[:n_orbits]
         graph.moments[:n_pairs] = np.asarray(gradient)[:n_pairs]
 
-    def bytes_needed(self, counts: Ints) -> Ints:
-        """The memory that each crystal's activations take, from its numbers of orbits, sites and pairs."""
+    def fits(self, counts: Ints, memory: float) -> Bools:
+        """Whether each crystal's activations fit in a device, from its numbers of orbits, sites and pairs."""
         orders = 2 * np.arange(N_DEGREES) + 1
         widest = max(orders @ [len(matrix) for matrix in layer.after] for layer in self._network.layers)
-        return counts[:, PAIRS] * widest * _COPIES * np.dtype(np.float32).itemsize
+        limit = (self._devices[0].memory_stats() or {}).get("bytes_limit", memory)
+        return _padded_pairs(counts) * widest * _COPIES * np.dtype(np.float32).itemsize <= limit
 
 
-def _pad(array: Floats, length: int) -> Array:
+def _padded_pairs(counts: Ints) -> Ints:
+    """The smallest shape that holds these numbers of orbits, sites and pairs."""
+    needed = np.maximum(counts[..., PAIRS], _PAIRS_A_SITE * counts[..., SITES])
+    return _SHAPES[np.searchsorted(_SHAPES, needed)]
+
+
+def _pad(array: Floats, length: Ints) -> Array:
     return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))  # type: ignore[return-value]
 
 
@@ -92,9 +97,9 @@ def _energy(network: Nequix, mixing: list[Floats], moments: Array, graph: _Padde
     first = network.layers[0]
     features = [jax.nn.one_hot(graph.element, len(first.before[0]))[:, None]]
     features += [jnp.zeros((len(graph.element), 2 * degree + 1, 0)) for degree in range(1, N_DEGREES)]
-    by_layer = moments.reshape(len(moments), N_HARMONICS, len(network.layers), -1)
+    by_layer = jnp.split(moments, np.cumsum([len(matrix) for matrix in mixing[:-1]]), axis=2)
     for index, layer in enumerate(network.layers):
-        features = jax.checkpoint(partial(_layer, layer, mixing[index], graph))(features, by_layer[:, :, index])
+        features = jax.checkpoint(partial(_layer, layer, mixing[index], graph))(features, by_layer[index])
     energies = _einsum("oc,c->o", features[0][:, 0], network.readout)
     return (energies * graph.orbit_size).sum(), energies
 

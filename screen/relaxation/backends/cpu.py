@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurize.crystals.arrays import Floats, Ints
+from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.runtime.compiling import inlined, kernel, spliced, subroutine
 from featurize.runtime.simd import SINGLE_WIDTH, aligned_zeros, load, single_zeros, store, total
 from screen.relaxation.backends.gates import gate, gate_back
@@ -93,12 +93,12 @@ class CpuNetwork:
             self._local.work = self._allocate(self._local.room)
         _evaluate(self._packed, graph, cells, n_crystals, self._local.work)
 
-    def bytes_needed(self, counts: Ints) -> Ints:
-        """The memory that each crystal's activations take, from its numbers of orbits, sites and pairs."""
+    def fits(self, counts: Ints, memory: float) -> Bools:
+        """Whether each crystal's activations fit in so many bytes, from its numbers of orbits, sites and pairs."""
         n_layers = len(self._packed.blocks)
         n_blocks = self._packed.blocks.max(axis=(0, 2))
         a_site = n_blocks[MESSAGES] + (n_layers + 2) * n_blocks[UPDATE]
-        return (counts[:, ORBITS] + counts[:, SITES]) * a_site * MAX_ORDERS * self._packed.weights[0].nbytes
+        return (counts[:, ORBITS] + counts[:, SITES]) * a_site * MAX_ORDERS * self._packed.weights[0].nbytes <= memory
 
     def _allocate(self, room: Ints) -> _Work:
         n_layers = len(self._packed.blocks)
@@ -201,16 +201,16 @@ def _clear(sites: Floats, blocks: Ints, n_sites: int) -> None:
 
 
 @subroutine
-def _move_moments(graph: Graph, layer: int, first: int, end: int, work: _Work, direction: int) -> None:
+def _move_moments(graph: Graph, columns: Ints, first: int, end: int, work: _Work, direction: int) -> None:
     """Bring a layer's moments of some pairs into panels and count them, or put their gradient back."""
-    n_blocks = len(work.moments) // N_DEGREES
+    n_blocks = (columns[1] - columns[0]) // SINGLE_WIDTH
     for degree in range(N_DEGREES):
         row = 0
         for pair in range(first, end):
             for vector in range(degree**2, degree**2 + graph.dimensions[pair, degree]):
                 for block in range(n_blocks):
                     panel = work.moments[degree * n_blocks + block, row]
-                    at = (layer * n_blocks + block) * SINGLE_WIDTH
+                    at = columns[0] + block * SINGLE_WIDTH
                     if direction == FORWARD:
                         store(panel, 0, load(graph.moments[pair, vector], at))
                     else:
@@ -223,10 +223,11 @@ def _move_moments(graph: Graph, layer: int, first: int, end: int, work: _Work, d
 def _send_all(network: Packed, layer: int, graph: Graph, batch: _Batch, work: _Work) -> None:
     """Filters from the moments, then messages from the filters and what the sites send."""
     filters = work.filters[layer]
+    columns = network.radial_offsets[layer:]
     room = filters.shape[1] // MAX_ORDERS
     for first in range(batch.first_pair, batch.end_pair, room):
         end = min(first + room, batch.end_pair)
-        _move_moments(graph, layer, first, end, work, FORWARD)
+        _move_moments(graph, columns, first, end, work, FORWARD)
         _linear(network, layer, RADIAL, FORWARD, work.moments, filters, work.terms, _ANY_ELEMENT)
         pairs = (end - first, batch.first_site, graph.ends[first:], graph.dimensions[first:], graph.frames[first:])
         for index in range(network.product_offsets[layer], network.product_offsets[layer + 1]):
@@ -238,11 +239,12 @@ def _send_all(network: Packed, layer: int, graph: Graph, batch: _Batch, work: _W
 def _send_all_back(network: Packed, layer: int, graph: Graph, batch: _Batch, work: _Work) -> None:
     """From the gradient by the messages to those by what was sent and by the moments."""
     filters = work.filters[layer]
+    columns = network.radial_offsets[layer:]
     room = filters.shape[1] // MAX_ORDERS
     for first in range(batch.first_pair, batch.end_pair, room):
         end = min(first + room, batch.end_pair)
         if batch.end_pair - batch.first_pair > room:
-            _move_moments(graph, layer, first, end, work, FORWARD)
+            _move_moments(graph, columns, first, end, work, FORWARD)
             _linear(network, layer, RADIAL, FORWARD, work.moments, filters, work.terms, _ANY_ELEMENT)
         pairs = (end - first, batch.first_site, graph.ends[first:], graph.dimensions[first:], graph.frames[first:])
         for index in range(network.product_offsets[layer], network.product_offsets[layer + 1]):
@@ -250,7 +252,7 @@ def _send_all_back(network: Packed, layer: int, graph: Graph, batch: _Batch, wor
             sent = work.sent[layer, feature]
             send_back(number, pairs, filters[filter_], sent, work.messages[message], work.by_sent[feature])
         _linear(network, layer, RADIAL, BACKWARD, filters, work.moments, work.terms, _ANY_ELEMENT)
-        _move_moments(graph, layer, first, end, work, BACKWARD)
+        _move_moments(graph, columns, first, end, work, BACKWARD)
 
 
 @spliced

@@ -31,6 +31,7 @@ class Packed(NamedTuple):
     skip_by_element: bool
     blocks: Ints  #: (layers, activations, degrees + 1), offsets of each degree's blocks
     products: Ints  #: (products, 4): a coupling's number, and its blocks of the filters, features and messages
+    radial_offsets: Ints  #: (layers + 1,), of each layer's columns in a graph's moments
     product_offsets: Ints  #: (layers + 1,)
     affine: Floats  #: (layers, blocks, 16)
     norm_weights: Floats  #: (layers, degrees)
@@ -86,7 +87,7 @@ def _matrices(layer: Layer, mixing: Floats) -> list[list[Floats]]:
 
 def pack(network: Nequix, basis: RadialBasis) -> Packed:
     """Lay out a network and its radial basis."""
-    groups = [_groups(layer, len(basis.mixing[0])) for layer in network.layers]
+    groups = [_groups(layer, len(mixing)) for layer, mixing in zip(network.layers, basis.mixing, strict=True)]
     blocks = np.array(
         [[offsets_of(np.array([sum(map(_n_blocks, sizes)) for sizes in kind])) for kind in one] for one in groups]
     )
@@ -113,6 +114,7 @@ def pack(network: Nequix, basis: RadialBasis) -> Packed:
         skip_by_element=len(network.layers[0].skip[0]) > 1,
         blocks=blocks,
         products=np.concatenate(products),
+        radial_offsets=offsets_of(np.array([len(mixing) for mixing in basis.mixing])),
         product_offsets=offsets_of(np.array([len(own) for own in products])),
         affine=affine,
         norm_weights=np.array([layer.norm_weights for layer in network.layers]),

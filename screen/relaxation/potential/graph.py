@@ -37,7 +37,7 @@ class Graph(NamedTuple):
     weights: Floats  #: how many pairs of the cell each stands for; half that for a site and its own images
     dimensions: Ints  #: (pairs, degrees)
     frames: Floats  #: (pairs, harmonics, orders)
-    moments: Floats  #: (pairs, harmonics, layers × rank), times the weight. The network leaves their gradient here.
+    moments: Floats  #: (pairs, harmonics, radial functions), times the weight. The network leaves their gradient here.
     edge_offsets: Ints
     vectors: Floats  #: (edges, 3), from the receiver to each image of the sender within the cutoff
 

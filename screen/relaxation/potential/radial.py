@@ -22,25 +22,18 @@ _DIFFERENCE = 1e-5  # Å
 class RadialBasis(NamedTuple):
     """Each layer's basis as cubic splines over equal intervals, and what makes its radial functions of it."""
 
-    splines: Floats  #: (intervals, 4 powers, layers × rank)
+    splines: Floats  #: (intervals, 4 powers, functions), layer after layer
     mixing: list[Floats]  #: for each layer, (rank, radial functions)
 
 
 def radial_basis(network: Nequix) -> RadialBasis:
-    """The best basis of the lowest rank, in whole vectors, that is good enough for every layer."""
+    """For each layer, the best basis of the lowest rank that is good enough."""
     knots = np.linspace(0, network.cutoff, N_INTERVALS + 1)
-    weights = np.minimum(knots / _SHORT_BOND, 1) ** 4 * knots
-    directions = [_principal_directions(network, layer, knots, weights) for layer in network.layers]
-    rank = max(needed for _, _, needed in directions)
-    rank += -rank % SINGLE_WIDTH
+    projections, mixing = zip(*(_principal_directions(network, layer, knots) for layer in network.layers), strict=True)
 
     def functions(distances: Floats) -> Floats:
-        return np.hstack(
-            [
-                _hidden(network, layer, distances) @ _first(projection.T, rank).T
-                for layer, (projection, _, _) in zip(network.layers, directions, strict=True)
-            ]
-        )
+        layers = zip(network.layers, projections, strict=True)
+        return np.hstack([_hidden(network, layer, distances) @ projection for layer, projection in layers])
 
     values = functions(knots)
     slopes = (functions(knots + _DIFFERENCE) - functions(knots - _DIFFERENCE)) / (2 * _DIFFERENCE) * knots[1]
@@ -48,11 +41,7 @@ def radial_basis(network: Nequix) -> RadialBasis:
     square = 3 * rise - 2 * slopes[:-1] - slopes[1:]
     cube = slopes[:-1] + slopes[1:] - 2 * rise
     splines = np.stack([values[:-1], slopes[:-1], square, cube], axis=1)
-    return RadialBasis(splines, [_first(mixing, rank) for _, mixing, _ in directions])
-
-
-def _first(rows: Floats, count: int) -> Floats:
-    return np.pad(rows[:count], ((0, max(count - len(rows), 0)), (0, 0)))
+    return RadialBasis(splines, list(mixing))
 
 
 def _hidden(network: Nequix, layer: Layer, distances: Floats) -> Floats:
@@ -77,13 +66,21 @@ def _importance(layer: Layer) -> Floats:
     return sent * received + 1e-12
 
 
-def _principal_directions(network: Nequix, layer: Layer, knots: Floats, weights: Floats) -> tuple[Floats, Floats, int]:
-    """Matrices from hidden units to basis and from basis to functions, best first, and how many are needed."""
-    last = layer.radial[-1]
+def _principal_directions(network: Nequix, layer: Layer, knots: Floats) -> tuple[Floats, Floats]:
+    """The matrices from hidden units to the basis and from the basis to the radial functions.
+
+    The rank is rounded up to whole vectors, with zeros if the network has no more directions.
+    """
     importance = _importance(layer)
-    hidden = _hidden(network, layer, knots) * weights[:, None]
-    orthonormal, triangle = np.linalg.qr((last * importance).T)
-    _, singular, directions = np.linalg.svd(hidden @ triangle.T, full_matrices=False)
-    missed = np.sqrt(np.cumsum(singular[::-1] ** 2))[::-1]
-    needed = max(1, int(np.count_nonzero(missed > _MISSED * missed[0])))
-    return triangle.T @ directions.T, directions @ orthonormal.T / importance, needed
+    functions = layer.radial[-1] * importance
+    weights = np.minimum(knots / _SHORT_BOND, 1) ** 4 * knots
+    # The right singular vectors of the weighted functions, through the few left ones.
+    hidden = np.linalg.qr(_hidden(network, layer, knots) * weights[:, None], mode="r")
+    sampled = hidden @ functions
+    squares, left = np.linalg.eigh(sampled @ sampled.T)
+    missed = np.cumsum(squares.clip(0))
+    needed = max(1, int(np.count_nonzero(missed > _MISSED**2 * missed[-1])))
+    rank = needed + -needed % SINGLE_WIDTH
+    directions = np.linalg.qr(sampled.T @ left[:, ::-1][:, :rank])[0]
+    directions = np.pad(directions, [(0, 0), (0, rank - directions.shape[1])])
+    return functions @ directions, directions.T / importance
