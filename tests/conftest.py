@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from helpers import write_small_network
 from hypothesis import HealthCheck, settings
 
 import screen
+from featurize.crystals.elements import N_ELEMENTS
 from featurize.runtime.resources import reuse_freed_memory
 
 settings.register_profile(
@@ -28,6 +30,20 @@ def data():
     if not DATA.is_dir():
         pytest.skip("needs the data sets in ../shared/data")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def nequix(data):
+    """The published force field, with the elements' energies beside it in the cache."""
+    screen.download("mp-elements", from_file=next((data / "downloads").glob("*elemental-reference*")))
+    return screen.download("nequix-oam", from_file=data / "downloads" / "nequix-oam-1.nqx")
+
+
+@pytest.fixture
+def small_potential(tmp_path_factory, monkeypatch):
+    """A force field with random weights. In this process, every element's own energy is zero."""
+    monkeypatch.setattr("screen.relaxation.relaxer.elemental_energies", lambda: np.zeros(N_ELEMENTS))
+    return write_small_network(tmp_path_factory.mktemp("potential") / "small.nqx")
 
 
 @pytest.fixture(scope="session")

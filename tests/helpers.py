@@ -1,3 +1,4 @@
+import json
 import socket
 import time
 
@@ -50,3 +51,35 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def write_small_network(path, **changes):
+    """A Nequix file with random weights: three layers of `8x0e + 4x1o + 2x2e + 2x3o`, for hydrogen to bismuth."""
+    config = {
+        "atomic_numbers": list(range(1, 84)),
+        "hidden_irreps": "8x0e + 4x1o + 2x2e + 2x3o",
+        "lmax": 3,
+        "cutoff": 4.5,
+        "n_layers": 3,
+        "radial_basis_size": 4,
+        "radial_mlp_size": 8,
+        "radial_mlp_layers": 1,
+        "radial_polynomial_p": 6.0,
+        "mlp_init_scale": 4.0,
+        "index_weights": False,
+        "layer_norm": True,
+        "shift": -0.5,
+        "scale": 0.1,
+        "avg_n_neighbors": 2.0,
+    } | changes
+    first = [(4, 8), (8, 332), (83, 83), (83, 16), (83, 4), (83, 2), (83, 2), (83, 16), 16, 4, 2, 2]
+    before = [(8, 8), (4, 4), (2, 2), (2, 2)]
+    middle = [(4, 8), (8, 82), *before, (16, 16), (22, 4), (24, 2), (20, 2), (8, 16), *before[1:], 16, 4, 2, 2]
+    last = [(4, 8), (8, 16), *before, (16, 8), (8, 8), 8]
+    rng = np.random.default_rng(0)
+    with path.open("wb") as file:
+        file.write(json.dumps(config).encode() + b"\n")
+        np.save(file, np.zeros(83, np.float32))
+        for shape in (*first, *middle, *last, (8, 1)):
+            np.save(file, rng.normal(size=shape).astype(np.float32))
+    return path
