@@ -21,3 +21,6 @@ Duplicates = Annotated[bool, typer.Option("--keep-duplicates", help="Do not coll
 RankBy = Annotated[Literal["p_stable", "e_above_hull_pred", "e_form_pred"], typer.Option(help="The shortlist's order.")]
 Truth = Annotated[Path | None, typer.Option(metavar="FILE", help="DFT results: material_id, e_form, e_above_hull.")]
 Threshold = Annotated[float, typer.Option(metavar="EV", help="Stable means at most this far above the hull.")]
+ExcludeElements = Annotated[
+    list[str] | None, typer.Option(metavar="LIST", help="Leave out these elements or groups, as in radioactive,Pb.")
+]
