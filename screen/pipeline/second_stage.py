@@ -28,8 +28,8 @@ _SYMPREC = 0.1  # Å, as Materials Project finds space groups
 #: Doubts about the one pass, which a relaxed row is rid of.
 _ONE_PASS_FLAGS = ("volume", "outside_finetune_domain")
 
-# moyo remarks on every supercell that it has left out operations. Only the number of its group is used here.
-logging.getLogger("moyo").addFilter(lambda record: "primitive-cell symmetry operations" not in record.getMessage())
+# moyo remarks on supercells and on loose symmetry. Without a handler, Python would print each remark.
+logging.getLogger("moyo").addHandler(logging.NullHandler())
 
 
 class Piece(NamedTuple):

@@ -30,6 +30,9 @@ class Relaxation:
     def __post_init__(self) -> None:
         if not isinstance(self.potential, str | os.PathLike):
             raise InputError(f"{option('potential', self.potential)}: must be {DEFAULT_POTENTIAL} or a file")
+        for name in ("tolerance", "max_steps", "shake"):
+            if getattr(self, name) is None:
+                raise InputError(f"{option(name)} must be a number; leave it out for the default")
         check_number("relax_top", self.top, 1, whole=True)
         check_number("tolerance", self.tolerance, _MIN_TOLERANCE, 1)
         check_number("max_steps", self.max_steps, 1, _MAX_STEPS, whole=True)

@@ -15,6 +15,7 @@ from screen.relaxation.options import Relaxation
 from screen.relaxation.potential.nequix import Nequix
 from screen.relaxation.relaxing import Relaxed, relax_crystals
 from screen.relaxation.shaking import shaken
+from screen.relaxation.spread import force_field_std
 
 
 class Result(NamedTuple):
@@ -59,5 +60,5 @@ class Relaxer:
         corrections = mp2020_corrections(relaxed.crystals)
         e_form = relaxed.energy + corrections.per_atom - start.compositions.mean(self._elements)
         flags = relaxation_flags(start, relaxed, e_form_one_pass - e_form, one_pass_std)
-        std = np.full(len(start), 0.03)
+        std = np.hypot(force_field_std(start.compositions), options.tolerance)
         return Result(relaxed, e_form, std, flags | {"excess_anion": corrections.excess_anion})
