@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("nequix")
 
 
 def test_a_tight_relaxation_ends_where_ases_does(candidates):
-    few = candidates[[0, 26, 43, 49]]
+    few = candidates[[0, 26, 42, 48, 49]]
     calculator = screen.Calculator()
     for start, end in zip(ase_atoms(few), ase_atoms(screen.relax(few, tolerance=1e-6)), strict=True):
         start.calc = calculator

@@ -5,6 +5,7 @@ import signal
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 import pytest
 from ase import Atoms
