@@ -25,6 +25,7 @@ import screen
 from benchmarks.job import format_rates, job_rates
 from benchmarks.networks import network_rates, training_rates
 from benchmarks.pages import fill, markdown
+from benchmarks.relaxation import relaxation_rates
 from benchmarks.stages import matminer_rate, stage_rates
 from benchmarks.timing import Rate, command, once
 from featurize import featurize, read_crystals
@@ -32,7 +33,7 @@ from featurize.io.output import write_table
 from featurize.io.structures.columnar import native_columns
 from featurize.runtime.resources import reuse_freed_memory, usable_cores
 
-SECTIONS = ("stages", "networks", "interfaces", "cores", "job", "formats", "start-up", "scale")
+SECTIONS = ("stages", "networks", "interfaces", "cores", "job", "formats", "start-up", "relaxation", "scale")
 _SAMPLE_SITES = 300_000
 
 
@@ -141,6 +142,8 @@ def measure(options: argparse.Namespace, scratch: Path) -> Iterator[Rate]:
         yield from format_rates(small, scratch)
     if "start-up" in options.only:
         yield from startup_rates(small, scratch)
+    if "relaxation" in options.only:
+        yield from relaxation_rates(small, tables.get("large cells"), scratch)
     if "scale" in options.only:
         yield from scale_rates(small, scratch, options.scale_rows)
 

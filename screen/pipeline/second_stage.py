@@ -8,7 +8,7 @@ import moyopy
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Floats, Ints, offsets_of, runs
+from featurize.crystals.arrays import Ints, offsets_of, runs
 from featurize.crystals.batch import Crystals
 from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.status import Status, status_column
@@ -16,6 +16,7 @@ from featurize.io.structures.columnar import native_columns
 from featurize.voronoi import tessellate
 from screen.hulls.hull import Hull
 from screen.predictions.stability import hull_columns, parse_flags
+from screen.relaxation.checks import OnePass
 from screen.relaxation.optimizer import CONVERGED, TOO_LARGE
 from screen.relaxation.relaxer import Relaxer, Result
 
@@ -82,7 +83,7 @@ class SecondStage:
         if piece.crystals is None or not len(piece.chosen):
             return piece.frame
         rows = piece.frame[piece.chosen]
-        obstacles = self._obstacles(piece.crystals, rows["volume_pred"].to_numpy())
+        obstacles = self._obstacles(piece.crystals, tessellated=not rows["fingerprint"].has_nulls())
         blocked = obstacles.is_not_null()
         changed = [rows.with_columns(detail="not relaxed: " + obstacles).filter(blocked)]
         if not blocked.all():
@@ -90,10 +91,10 @@ class SecondStage:
         others = piece.frame.filter(~pl.col("row").is_in(rows["row"].implode()))
         return pl.concat([others, *changed], how="vertical_relaxed").sort("row")
 
-    def _obstacles(self, crystals: Crystals, volume: Floats) -> pl.Series:
+    def _obstacles(self, crystals: Crystals, tessellated: bool) -> pl.Series:
         """Why a row cannot be relaxed; null where it can."""
-        # A model that predicts no volume may never have looked at the cell.
-        status = tessellate(crystals).status if np.isnan(volume).any() else np.full(len(crystals), Status.OK)
+        # A model of composition alone has not looked for overlapping sites or a flat cell.
+        status = np.full(len(crystals), Status.OK) if tessellated else tessellate(crystals).status
         obstacles = status_column(status).replace("ok", None).str.replace_all("_", " ")
         for row in np.flatnonzero(crystals.compositions.holds_any(~self._relaxer.covered)):
             elements = np.unique(crystals.species[crystals.offsets[row] : crystals.offsets[row + 1]])
@@ -103,9 +104,10 @@ class SecondStage:
 
     def _relaxed(self, rows: pl.DataFrame, given: Crystals) -> list[pl.DataFrame]:
         """The rows with the force field's numbers, and those that keep the one pass's."""
-        volume, e_form, std = (rows[name].to_numpy() for name in ("volume_pred", "e_form_pred", "e_form_std"))
-        start = given.scaled_to(np.where(np.isnan(volume), given.volume_per_atom, volume))
-        result = self._relaxer(start, e_form, std)
+        one_pass = OnePass(
+            *(rows[name].to_numpy() for name in ("e_form_pred", "e_form_std", "volume_pred", "e_hull_ref"))
+        )
+        result = self._relaxer(given, one_pass)
         outcome = result.relaxed.outcome
         # A collapsed cell has no energy worth the name.
         usable = (outcome != TOO_LARGE) & ~result.flags["collapsed"]
@@ -113,8 +115,8 @@ class SecondStage:
         flags = parse_flags(rows["flags"])
         flags |= {name: flags[name] & ~usable for name in _ONE_PASS_FLAGS if name in flags}
         flags |= {name: marked & (usable | (name == "collapsed")) for name, marked in result.flags.items()}
-        e_form = np.where(usable, result.e_form, e_form)
-        std = np.where(usable, result.e_form_std, std)
+        e_form = np.where(usable, result.e_form, one_pass.e_form)
+        std = np.where(usable, result.e_form_std, one_pass.e_form_std)
         rows = rows.with_columns(
             **hull_columns(given.compositions, e_form, std, flags, self._hull),
             e_form_pred=e_form,

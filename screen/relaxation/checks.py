@@ -1,43 +1,54 @@
 """Relaxations that are not to be trusted, by the names of their flags."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from featurize.crystals.arrays import Bools, Floats
 from featurize.crystals.batch import Crystals
+from featurize.crystals.volumes import estimated_volume
 from featurize.graphs.vacuum import has_vacuum
 from featurize.voronoi import tessellate
 from screen.relaxation.optimizer import COLLAPSED, OUT_OF_STEPS
 from screen.relaxation.relaxing import Relaxed
 
-#: Volumes after relaxing, as shares of the one that the one pass predicted.
+#: Relaxed volumes, as shares of both the starting one and the one that is usual for the composition.
 _COLLAPSED_VOLUME = 0.4
-_SWOLLEN_VOLUME = 1.2  # from here on, a gap of vacuum is looked for
 _BURST_VOLUME = 2.5
-#: How far a relaxed energy may lie below the one pass's: this many eV/atom, and this many of its standard deviations.
-_DIVE = 0.75
+_SWOLLEN_VOLUME = 1.2  # of the starting one; from here on, a gap of vacuum is looked for
+#: A dive is implausible if it ends this far below the hull, in eV/atom, ...
+_UNDER_HULL = 0.05
+#: ... and below the one pass by this much and this many of its standard deviations.
+_DIVE = 0.3
 _DIVE_IN_STDS = 4.0
 
 
-def relaxation_flags(start: Crystals, relaxed: Relaxed, drop: Floats, one_pass_std: Floats) -> dict[str, Bools]:
-    """The rows that carry each flag.
+class OnePass(NamedTuple):
+    """What was known of some crystals before they were relaxed. NaN where it was not."""
 
-    Args:
-        start: The crystals at their predicted volumes.
-        relaxed: What became of them.
-        drop: The one pass's formation energy less the relaxed one, in eV/atom.
-        one_pass_std: The standard deviation of the former.
-    """
-    growth = relaxed.crystals.volume_per_atom / start.volume_per_atom
-    collapsed = (relaxed.outcome == COLLAPSED) | (growth < _COLLAPSED_VOLUME)
-    fell_apart = growth > _BURST_VOLUME
-    swollen = np.flatnonzero((growth > _SWOLLEN_VOLUME) & ~fell_apart)
+    e_form: Floats
+    e_form_std: Floats
+    volume: Floats
+    e_hull: Floats
+
+
+def relaxation_flags(start: Crystals, relaxed: Relaxed, e_form: Floats, one_pass: OnePass) -> dict[str, Bools]:
+    """The rows that carry each flag, from where they started, where they ended and their formation energies there."""
+    usual = estimated_volume(start.compositions)
+    before = start.volume_per_atom
+    after = relaxed.crystals.volume_per_atom
+    collapsed = (relaxed.outcome == COLLAPSED) | (after < _COLLAPSED_VOLUME * np.minimum(before, usual))
+    fell_apart = after > _BURST_VOLUME * np.maximum(before, usual)
+    swollen = np.flatnonzero((after > _SWOLLEN_VOLUME * before) & ~fell_apart)
     if len(swollen):
         fell_apart[swollen] = _has_vacuum(relaxed.crystals.take(swollen)) & ~_has_vacuum(start.take(swollen))
+    # A rough guess at a structure may well fall a long way, but not through the hull.
+    dived = e_form < one_pass.e_form - _DIVE - _DIVE_IN_STDS * np.nan_to_num(one_pass.e_form_std)
     return {
         "unconverged": relaxed.outcome == OUT_OF_STEPS,
         "collapsed": collapsed,
         "fell_apart": fell_apart,
-        "implausible": (drop > _DIVE + _DIVE_IN_STDS * one_pass_std) & ~collapsed,
+        "implausible": dived & ~(e_form > one_pass.e_hull - _UNDER_HULL),
     }
 
 

@@ -42,6 +42,7 @@ class Search(NamedTuple):
     geometry: Floats  #: the lowest point so far, or the result
     energy: Floats
     gradient: Floats
+    shortest: Floats  #: edge there, as a share of its two covalent radii
     radius: Floats  #: Å, of the trust region
     shortening: Floats  #: the share of the Newton step that was last taken
     softness: Floats  #: what the springs' inverse is scaled by
@@ -60,6 +61,7 @@ def start_search(cells: Cells, tolerance: float, max_steps: int) -> Search:
         geometry=cells.geometry.copy(),
         energy=np.full(n_crystals, np.nan),
         gradient=np.zeros_like(cells.gradient),
+        shortest=np.zeros(n_crystals),
         radius=np.full(n_crystals, _FIRST_RADIUS),
         shortening=np.ones(n_crystals),
         softness=np.ones(n_crystals),
@@ -171,14 +173,17 @@ def _advance(
         if not is_first:
             _learn(search, cells, crystal, springs, step)
         is_lower = is_first or cells.energy[crystal] < search.energy[crystal] + _NOISE * n_sites
+        # Sites that start too close may be on their way apart.
+        is_closing = is_lower and shortest < min(search.shortest[crystal], _COLLAPSE)
         if is_lower:
+            search.shortest[crystal] = shortest
             search.energy[crystal] = cells.energy[crystal]
             scale(search.geometry[rows], 1.0, cells.geometry[rows])
             scale(search.gradient[rows], 1.0, cells.gradient[rows])
 
         _newton_step(search, cells, crystal, springs, step, weights)
         promised = -dot(search.gradient[rows], step) / 2
-        if not np.isfinite(promised) or (is_lower and not is_first and shortest < _COLLAPSE):
+        if not np.isfinite(promised) or is_closing:
             search.outcome[crystal] = COLLAPSED
             continue
         share = min(1.0, search.radius[crystal] / _size(step))
@@ -187,7 +192,7 @@ def _advance(
         scale(taken, share, step)
         margin = _FIRST_MARGIN if is_first else min(1 + _SLOW_MARGIN * promised / max(gain, _NOISE), _MAX_MARGIN)
         if promised * margin <= search.tolerance * n_sites:
-            search.outcome[crystal] = CONVERGED
+            search.outcome[crystal] = COLLAPSED if search.shortest[crystal] < _COLLAPSE else CONVERGED
             search.energy[crystal] -= promised * share * (2 - share)
             _move(search.geometry[rows], taken, search.geometry[rows], scratch)
         elif search.n_steps[crystal] >= search.max_steps:

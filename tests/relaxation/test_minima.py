@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from ase import Atoms
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
 from helpers import disguised
@@ -40,6 +41,17 @@ def test_a_rattled_cell_finds_its_way_back(candidates):
         atoms.rattle(0.1, seed=seed)
     found = screen.relax(rattled)
     assert len(found) >= 4 and (found["e_form_pred"] - exact["e_form_pred"]).abs().max() < DEFAULT_TOLERANCE
+
+
+def test_random_cells_with_close_contacts_fall_a_long_way_and_are_not_flagged():
+    rng = np.random.default_rng(0)
+    cells = []
+    for formula in ("Ag7", "Al4Ni3", "Mg4Cu3"):
+        trials = (Atoms(formula, cell=[4.9] * 3, scaled_positions=rng.random((7, 3)), pbc=True) for _ in range(999))
+        cells.append(next(one for one in trials if 1.2 < np.sort(one.get_all_distances(mic=True), None)[7] < 1.3))
+    rows = screen.relax(cells)
+    assert rows["flags"].to_list() == ["", "", ""] and rows["converged"].all()
+    assert rows["e_above_hull_pred"].is_between(-0.01, 0.3).all()
 
 
 def test_rotation_order_and_supercell_change_nothing(structures):

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from ase import Atoms
 from ase.build import bulk
+from conftest import ROOT
 from distributed import LocalCluster
 from helpers import wait_for, write_small_network
 from polars.testing import assert_frame_equal
@@ -20,7 +21,7 @@ from featurize import InputError, featurize, read_crystals
 from screen.energies.corrections import mp2020_corrections
 from screen.pipeline.second_stage import REAL_CHANCE
 from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA
-from screen.relaxation.checks import relaxation_flags
+from screen.relaxation.checks import OnePass, relaxation_flags
 from screen.relaxation.optimizer import CONVERGED
 from screen.relaxation.relaxing import Relaxed
 
@@ -130,13 +131,16 @@ def test_a_cell_that_opens_a_gap_or_bursts_fell_apart():
     stretch = np.array([[1.1, 1.1, 1.1], [0.9, 0.9, 2.6], [1.4, 1.4, 1.4], [1, 1, 1.3]])
     end = replace(start, lattice=start.lattice * stretch[:, :, None])
     zeros = np.zeros(4)
-    flags = relaxation_flags(start, Relaxed(end, zeros, zeros, zeros + CONVERGED, zeros), zeros, zeros)
+    flags = relaxation_flags(start, Relaxed(end, zeros, zeros, zeros + CONVERGED, zeros), zeros, OnePass(*[zeros] * 4))
     assert flags["fell_apart"].tolist() == [False, True, True, False]
 
 
-def test_a_model_without_volumes_starts_from_the_given_ones(relax, few):
-    rows = relax(few[:4], model="irnet-mp", max_steps=1, tolerance=1e-7)
-    assert rows["volume_pred"].to_numpy() == pytest.approx(read_crystals(few[:4]).volume_per_atom)
+def test_a_model_that_never_sees_the_cell_leaves_its_volume_and_lets_no_broken_one_through(relax):
+    model = ROOT / "tests/released/version-1/irnet17-composition"
+    cells = [bulk("MgO", "rocksalt", 5.0), Atoms("MgO", cell=[3, 3, 3], pbc=True)]
+    rows = relax(cells, model=model, max_steps=1, tolerance=1e-7)
+    assert rows["volume_pred"][0] == pytest.approx(5.0**3 / 8)
+    assert rows["detail"].to_list() == [None, "not relaxed: overlapping sites"]
 
 
 @pytest.mark.parametrize(
