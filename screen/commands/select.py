@@ -11,6 +11,7 @@ from screen.commands.options import (
     Cutoff,
     Duplicates,
     EnergyScale,
+    ExcludeElements,
     Flagged,
     Hulls,
     HullScale,
@@ -28,6 +29,19 @@ def select(
     top: Top = None,
     max_e_above_hull: Cutoff = None,
     max_per_formula: PerFormula = None,
+    max_per_system: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Shortlist at most N of each chemical system.")
+    ] = None,
+    exclude_elements: ExcludeElements = None,
+    exclude: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Leave off these structures, ids or formulas.")
+    ] = None,
+    only_new: Annotated[
+        bool, typer.Option("--only-new", help="Leave off known formulas or, with --known, known structures.")
+    ] = False,
+    known: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE|mp-structures", help="Judge novelty against these structures.")
+    ] = None,
     include_flagged: Flagged = False,
     keep_duplicates: Duplicates = False,
     rank_by: RankBy = "p_stable",
@@ -45,7 +59,8 @@ def select(
         typer.Option(metavar="DIR", help="Write the structures here: relaxed, or at their predicted volume."),
     ] = None,
     export_format: Annotated[
-        Literal["cif", "poscar"], typer.Option("--export-format", "--format", help="Of the exported files.")
+        Literal["cif", "poscar", "vasp"],
+        typer.Option("--export-format", "--format", help="vasp writes a folder of inputs for each crystal."),
     ] = "cif",
     id_column: IdColumn = None,
     structure_column: StructureColumn = None,

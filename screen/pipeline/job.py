@@ -16,7 +16,7 @@ from screen.pipeline.scoring import Scorer
 from screen.pipeline.settings import Settings
 from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA
 from screen.relaxation.options import Relaxation
-from train.storage.folder import load_model
+from train.storage.folder import load_model, shipped_models
 from train.storage.model import Model
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Job:
 
     settings: Settings
     source: Source
+    model: Model
     hull: Hull | None
     start: int
     stop: int | None  #: None for the end of the input
@@ -64,6 +65,7 @@ def prepare(source: Source, settings: Settings) -> Job:
         "predictions",
         model=Path(model.name).name,
         model_digest=model.digest,
+        model_folder=None if model.name in shipped_models() else str(Path(model.name).resolve()),
         energy_scale=model.energy_scale,
         **hull_record(hull),
         input_digest=source.digest(),
@@ -74,7 +76,7 @@ def prepare(source: Source, settings: Settings) -> Job:
     scorer = Scorer(model, hull, settings.precision, threads, relaxes=relaxation is not None)
     schedule = Schedule(source, scorer, settings.workers, settings.scheduler)
     if relaxation is None or nequix is None:
-        return Job(settings, source, hull, start, stop, schedule, None, SCHEMA, record)
+        return Job(settings, source, model, hull, start, stop, schedule, None, SCHEMA, record)
 
     from screen.pipeline.second_stage import SecondStage
     from screen.pipeline.two_stages import TwoStages
@@ -85,7 +87,7 @@ def prepare(source: Source, settings: Settings) -> Job:
     record["relaxation"] = repr(replace(relaxation, potential=nequix.name))
     stage = SecondStage(Relaxer(nequix, relaxation, settings.workers), hull)
     two_stages = TwoStages(source, schedule, stage, relaxation.every_row)
-    return Job(settings, source, hull, start, stop, schedule, two_stages, SCHEMA | RELAXED_SCHEMA, record)
+    return Job(settings, source, model, hull, start, stop, schedule, two_stages, SCHEMA | RELAXED_SCHEMA, record)
 
 
 def _force_field_for(model: Model, hull: Hull | None, relaxation: Relaxation) -> "Nequix":

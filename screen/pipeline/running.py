@@ -28,7 +28,7 @@ from screen.pipeline.journal import Journal, Score, open_journal
 from screen.pipeline.settings import Settings
 from screen.predictions.reading import read_record, with_record
 from screen.relaxation.options import DEFAULT_MAX_STEPS, DEFAULT_TOLERANCE, Relaxation, relaxation_asked
-from screen.shortlists.cutting import Cut, Frames, RankBy, shortlist
+from screen.shortlists.cutting import Cut, Frames, RankBy
 from screen.shortlists.structures import Screened
 from screen.shortlists.summary import Tally, best_table, expectation
 from train.networks.architectures import Precision
@@ -184,7 +184,7 @@ def _scoring(job: Job, output: Path | None) -> Iterator[Score]:
 def _in_memory(job: Job) -> pl.DataFrame:
     with _scoring(job, None) as score, closing(score(job.start, job.stop)) as frames:
         frame = pl.concat(_counted(job, frames, Counter()), rechunk=True)
-    return with_record(_shortlist(job, lambda: [frame]) if job.settings.cut.limits else frame, job.record)
+    return with_record(_shortlist(job, lambda: [frame])[0] if job.settings.cut.limits else frame, job.record)
 
 
 def _to_file(job: Job, score: Score, journal: Journal, tally: Tally, output: Path) -> list[str]:
@@ -196,13 +196,16 @@ def _to_file(job: Job, score: Score, journal: Journal, tally: Tally, output: Pat
             write_table(tallied, output, job.record, journal.folder)
             return best_table(tally.best)
         deque(tallied, maxlen=0)
-    chosen = _shortlist(job, lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES))
+    chosen, left_off = _shortlist(job, lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES))
     write_table([chosen], output, job.record, journal.folder)
-    return [*best_table(chosen), *expectation(chosen)]
+    return [*left_off, *best_table(chosen), *expectation(chosen)]
 
 
-def _shortlist(job: Job, frames: Frames) -> pl.DataFrame:
-    return shortlist(frames, job.settings.cut, job.hull, Screened(job.source, is_the_input=True))
+def _shortlist(job: Job, frames: Frames) -> tuple[pl.DataFrame, list[str]]:
+    from screen.shortlists.knowledge import Knowledge, worth_computing
+
+    knowledge = Knowledge(job.model, job.hull, job.settings.hull)
+    return worth_computing(frames, job.settings.cut, knowledge, Screened(job.source, is_the_input=True))
 
 
 def _counted(job: Job, frames: Iterable[pl.DataFrame], statuses: Counter[str]) -> Iterator[pl.DataFrame]:

@@ -1,10 +1,8 @@
 """The second stage of a run: which rows the force field relaxes, and what that changes in them."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import moyopy
 import numpy as np
 import polars as pl
 
@@ -13,6 +11,7 @@ from featurize.crystals.batch import Crystals
 from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.status import Status, status_column
 from featurize.io.structures.columnar import native_columns
+from featurize.symmetry.space_groups import space_groups
 from featurize.voronoi import tessellate
 from screen.hulls.hull import Hull
 from screen.predictions.stability import hull_columns, parse_flags
@@ -25,12 +24,8 @@ REAL_CHANCE = 0.01
 #: Sites to relax in one piece: a fraction of a second with symmetry, some seconds without.
 _PIECE_SITES = 2048
 _PIECES_A_WORKER = 4  # at least, in each part, so that a small input uses every core
-_SYMPREC = 0.1  # Å, as Materials Project finds space groups
 #: Doubts about the one pass, which a relaxed row is rid of.
 _ONE_PASS_FLAGS = ("volume", "outside_finetune_domain")
-
-# moyo remarks on supercells and on loose symmetry. Without a handler, Python would print each remark.
-logging.getLogger("moyo").addHandler(logging.NullHandler())
 
 
 class Piece(NamedTuple):
@@ -138,18 +133,7 @@ def _with_structures(rows: pl.DataFrame, given: Crystals, result: Result, kept: 
         *native_columns(crystals),
         n_sites=crystals.n_sites,
         volume_pred=crystals.volume_per_atom,
-        space_group=pl.Series([_space_group(crystals, row) for row in range(len(crystals))], dtype=pl.Int64),
+        space_group=space_groups(crystals),
         initial_lattice=pl.when(is_same_cell).then(initial["lattice"]),
         initial_frac_coords=pl.when(is_same_cell).then(initial["frac_coords"]),
     )
-
-
-def _space_group(crystals: Crystals, row: int) -> int | None:
-    sites = slice(crystals.offsets[row], crystals.offsets[row + 1])
-    cell = moyopy.Cell(
-        crystals.lattice[row].tolist(), crystals.frac_coords[sites].tolist(), crystals.species[sites].tolist()
-    )
-    try:
-        return int(moyopy.MoyoDataset(cell, symprec=_SYMPREC).number)
-    except ValueError:
-        return None

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
+from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
 from featurize.io.tables.columns import LINE
@@ -19,6 +21,10 @@ RankBy = Literal["p_stable", "e_above_hull_pred", "e_form_pred"]
 Frames = Callable[[], Iterable[pl.DataFrame]]
 #: The columns that `Cut.eligible` adds. Sorting by them puts the best row first.
 ORDER = ("__failed", "__rank")
+#: Frames may have this column, which is true for rows that must stay off the list.
+UNWANTED = "__unwanted"
+#: `Cut.eligible` adds it, with a key for each chemical system, if those are limited.
+_SYSTEM = "__system"
 #: eV/atom, the rounding error of a hull's energy.
 _ON_HULL = 1e-6
 #: Columns that are not for reading, and so come last.
@@ -41,11 +47,14 @@ class Cut:
     include_flagged: bool = False
     keep_duplicates: bool = False
     rank_by: RankBy = "p_stable"
+    max_per_system: int | None = None
+    exclude_elements: tuple[int, ...] = ()  #: atomic numbers
 
     def __post_init__(self) -> None:
         check_number("top", self.top, least=1, whole=True)
         check_number("max_e_above_hull", self.max_e_above_hull)
         check_number("max_per_formula", self.max_per_formula, least=1, whole=True)
+        check_number("max_per_system", self.max_per_system, least=1, whole=True)
         check_switch("include_flagged", self.include_flagged)
         check_switch("keep_duplicates", self.keep_duplicates)
         check_choice("rank_by", self.rank_by, RankBy)
@@ -53,7 +62,8 @@ class Cut:
     @property
     def limits(self) -> bool:
         """Whether it asks for less than everything."""
-        return (self.top, self.max_e_above_hull, self.max_per_formula) != (None, None, None)
+        bounds = (self.top, self.max_e_above_hull, self.max_per_formula, self.max_per_system)
+        return any(bound is not None for bound in bounds)
 
     def check_hull(self, has_hull: bool) -> None:
         """A cutoff means nothing without a hull."""
@@ -80,17 +90,31 @@ class Cut:
         }
         fallbacks = list(keys.values())[list(keys).index(self.rank_by) :]
         rows = frame.filter(self.trusted() & near)
+        if UNWANTED in rows.columns:
+            rows = rows.filter(~pl.col(UNWANTED))
+        if self.exclude_elements:
+            is_excluded = np.isin(np.arange(N_ELEMENTS), self.exclude_elements)
+            rows = rows.filter(~parse_formulas(rows["formula"]).holds_any(is_excluded))
+        if self.max_per_system:
+            rows = rows.with_columns(pl.Series(_SYSTEM, parse_formulas(rows["formula"]).system_keys()))
         return rows.with_columns(__failed=RELAXATION_FAILED, __rank=pl.coalesce(fallbacks))
+
+    def within_limits(self, ranked: pl.DataFrame) -> pl.DataFrame:
+        """The best of some eligible rows, with no more of one formula or system than is allowed."""
+        for group, most in (("formula", self.max_per_formula), (_SYSTEM, self.max_per_system)):
+            if most:
+                ranked = ranked.filter(pl.int_range(pl.len()).over(group) < most)
+        return ranked[: self.top]
 
 
 def best_formulas(cut: Cut, so_far: pl.DataFrame | None, frame: pl.DataFrame) -> pl.DataFrame:
-    """The best row of each of the `cut.top` best formulas, after one more frame."""
+    """The best row of each of the `cut.top` best formulas that their systems have room for, after one more frame."""
     rows = cut.eligible(frame)
     if so_far is not None:
         if len(so_far) == cut.top and not so_far["__failed"][-1]:
             rows = rows.filter(pl.col("__rank") < so_far["__rank"][-1])
         rows = pl.concat([so_far, rows], how="diagonal_relaxed")
-    return rows.sort(ORDER, maintain_order=True).unique("formula", keep="first", maintain_order=True)[: cut.top]
+    return cut.within_limits(rows.sort(ORDER, maintain_order=True).unique("formula", keep="first", maintain_order=True))
 
 
 def shortlist(
@@ -110,11 +134,9 @@ def shortlist(
     if "n_duplicates" not in rows.columns:
         rows = rows.with_columns(n_duplicates=pl.lit(0, pl.Int64))
     if not cut.keep_duplicates:
-        most = min(filter(None, (cut.top, cut.max_per_formula)), default=None)
+        most = min(filter(None, (cut.top, cut.max_per_formula, cut.max_per_system)), default=None)
         rows = without_duplicates(rows, screened, most)
-    if cut.max_per_formula:
-        rows = rows.filter(pl.int_range(pl.len()).over("formula") < cut.max_per_formula)
-    rows = rows[: cut.top].drop("stable_competing", strict=False)
+    rows = cut.within_limits(rows).drop("stable_competing", strict=False)
     phases = parse_formulas(rows["formula"])
     rows = rows.with_columns(
         decomposes_to=hull.decomposition(phases) if hull else pl.lit(None, pl.String),
@@ -123,8 +145,13 @@ def shortlist(
     if compete and hull:
         floor = pl.Series(_with_candidates(hull, frames, cut).energy(phases), nan_to_null=True)
         rows = rows.with_columns(stable_competing=(rows["__lowest"] <= floor + _ON_HULL).fill_null(False))
+    return bulky_last(rows.drop(*ORDER, "__lowest", LINE, UNWANTED, _SYSTEM, strict=False))
+
+
+def bulky_last(rows: pl.DataFrame) -> pl.DataFrame:
+    """With the columns that are not for reading at the end."""
     bulky = [name for name in _BULKY if name in rows.columns]
-    return rows.select(pl.exclude(*ORDER, "__lowest", LINE, *bulky), *bulky)
+    return rows.select(*(name for name in rows.columns if name not in bulky), *bulky)
 
 
 def _contenders(frames: Frames, cut: Cut) -> pl.DataFrame:

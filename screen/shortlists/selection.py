@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,11 +11,12 @@ import polars as pl
 
 from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
+from featurize.io.element_lists import ElementList, excluded_elements
 from featurize.io.layouts import Layout
 from featurize.io.output import check_output, new_record, write_table
 from featurize.io.source import Source
 from featurize.io.tables.columns import require_column
-from featurize.io.tables.reading import Data
+from featurize.io.tables.reading import Data, is_path
 from featurize.options import check_choice, option
 from screen.dft.export import ExportFormat, export_structures
 from screen.hulls.hull import Hull
@@ -23,7 +25,9 @@ from screen.hulls.scales import check_scales
 from screen.predictions.reading import Predictions, with_record
 from screen.predictions.schema import SCHEMA
 from screen.predictions.stability import hull_columns, parse_flags
-from screen.shortlists.cutting import Cut, RankBy, check_switch, shortlist
+from screen.shortlists.cutting import Cut, RankBy, check_switch
+from screen.shortlists.knowledge import Knowledge, worth_computing
+from screen.shortlists.novelty import recorded_model
 from screen.shortlists.structures import Screened, predicted_structures
 from screen.shortlists.summary import best_table, expectation, unmatched_remark
 
@@ -37,6 +41,11 @@ def select(
     top: int | None = None,
     max_e_above_hull: float | None = None,
     max_per_formula: int | None = None,
+    max_per_system: int | None = None,
+    exclude_elements: ElementList = (),
+    exclude: Data | None = None,
+    only_new: bool = False,
+    known: Data | None = None,
     include_flagged: bool = False,
     keep_duplicates: bool = False,
     rank_by: RankBy = "p_stable",
@@ -58,6 +67,12 @@ def select(
         top: List at most so many rows.
         max_e_above_hull: List only rows at most this far above the hull, in eV/atom.
         max_per_formula: List at most so many of each formula.
+        max_per_system: List at most so many of each chemical system.
+        exclude_elements: List no row with one of these symbols, ranges or groups, such as `"radioactive,Pb"`.
+        exclude: Leave off these crystals: any input of structures, or a table of ids or formulas.
+            Those in a `hull` file of your own are always left off.
+        only_new: Leave off rows with a known formula or, given `known`, with a known structure.
+        known: Any input of structures, or `"mp-structures"`. It adds the column `known_structure`.
         include_flagged: List flagged rows too. Failed relaxations then come last.
         keep_duplicates: Do not collapse rows with one structure.
         rank_by: The column that orders the rows.
@@ -68,25 +83,35 @@ def select(
         structures: The candidates that were screened. With them, distorted copies collapse too.
         export: A folder to write the structures to. Relaxed rows bring their own; the others come
             from `structures`, scaled to their predicted volume.
-        export_format: The format of those files.
+        export_format: `cif`, `poscar`, or `vasp` for a folder each with Materials Project's settings.
         id_column: The column of ids in `structures`, if its name does not give it away.
         structure_column: Its column of CIF text or structure dicts, likewise.
 
     Returns:
         The shortlist, best first.
     """
-    cut = Cut(top, max_e_above_hull, max_per_formula, include_flagged, keep_duplicates, rank_by)
+    cut = Cut(
+        top=top,
+        max_e_above_hull=max_e_above_hull,
+        max_per_formula=max_per_formula,
+        include_flagged=include_flagged,
+        keep_duplicates=keep_duplicates,
+        rank_by=rank_by,
+        max_per_system=max_per_system,
+        exclude_elements=excluded_elements(exclude_elements),
+    )
     check_switch("compete", compete)
     check_choice("export_format", export_format, ExportFormat)
     screened = None if structures is None else Screened(Source(structures, Layout(id_column, structure_column)))
     scored, reference = open_with_hull(predictions, hull, hull_scale, energy_scale)
     if output is not None:
         inputs = [*scored.paths, *hull_paths(hull), *scored.record.get("hull_files", ())]
-        check_output(Path(output), chain(inputs, screened.source.paths if screened else ()))
+        check_output(Path(output), chain(inputs, *map(_paths_in, (structures, exclude, known))))
     cut.check_hull(_has_hull_distances(scored))
     if compete and reference is None:
         raise InputError(f"{option('compete', True)} needs the hull itself; give {option('hull')}")
-    chosen = shortlist(scored.frames, cut, reference, screened, compete)
+    knowledge = Knowledge(recorded_model(scored.record), reference, hull, exclude, known, only_new)
+    chosen, left_off = worth_computing(scored.frames, cut, knowledge, screened, compete)
     if export is not None:
         crystals = predicted_structures(chosen, screened)
         files = export_structures(chosen["material_id"], crystals, Path(export), export_format)
@@ -94,12 +119,20 @@ def select(
     record = scored.record | new_record("predictions")
     if output is not None:
         write_table([chosen], Path(output), record)
-    lines = [f"Hull {record.get('hull', 'unknown')}.", *best_table(chosen), *expectation(chosen)]
+    lines = [f"Hull {record.get('hull', 'unknown')}.", *left_off, *best_table(chosen), *expectation(chosen)]
     if screened is None and not keep_duplicates:
         lines += unmatched_remark(chosen)
     lines += [f"Wrote {path}." for path in (output, export) if path is not None]
     log.info("\n".join(lines))
     return with_record(chosen, record)
+
+
+def _paths_in(data: Data | None) -> Iterator[Path]:
+    """The files of an input. A name that is no file is refused later, or is a download's."""
+    for item in data if isinstance(data, list | tuple) else [data]:
+        if is_path(item):
+            with suppress(InputError):
+                yield from Source(item).paths
 
 
 def _has_hull_distances(scored: Predictions) -> bool:

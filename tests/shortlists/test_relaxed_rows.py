@@ -14,7 +14,7 @@ from featurize.io.output import write_table
 from featurize.io.source import read_crystals
 from featurize.io.structures.columnar import native_columns
 from screen.predictions.reading import read_record
-from screen.predictions.schema import RELAXATION_FLAGS, RELAXED_SCHEMA
+from screen.predictions.schema import INITIAL_SCHEMA, RELAXATION_FLAGS, RELAXED_SCHEMA
 
 STARTS = [polytype("AB"), rattled(polytype("ABC"), 0, 0.2), polytype("ABCB"), polytype("ABCACB"), rock_salt(1)]
 #: The first two end as one structure, in different cells. The last row is not relaxed.
@@ -25,6 +25,7 @@ ENDS = [polytype("ABC"), rattled(disguised(polytype("ABC"), 0), 1, 0.005), polyt
 def rows():
     above = pl.Series([-0.030, -0.031, -0.029, -0.028, 0.05])
     relaxed = native_columns(read_crystals(ENDS)).with_columns(n_steps=3, converged=True, space_group=216)
+    relaxed = relaxed.with_columns(**dict.fromkeys(INITIAL_SCHEMA, pl.lit(None)))
     frame = screen.run(STARTS).with_columns(
         e_form_one_pass="e_form_pred",
         relaxed=pl.int_range(5) < 4,

@@ -17,7 +17,7 @@ from screen.predictions.reading import read_record
 def test_select_gives_what_run_would(ending, candidates, predictions, tmp_path):
     screen.run(candidates, path := tmp_path / f"p.{ending}")
     options = {"top": 12, "max_e_above_hull": 0.2}
-    chosen = screen.select(path, **options).drop("provenance")
+    chosen = screen.select(path, structures=candidates, **options).drop("provenance")
     assert chosen.equals(screen.run(candidates, **options).drop("provenance"))
     expected = predictions.filter(pl.col("e_above_hull_pred") <= 0.2, flags="").sort("p_stable", descending=True)
     assert chosen["material_id"].equals(expected["material_id"][:12])
