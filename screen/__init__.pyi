@@ -1,4 +1,7 @@
 from .candidates.enumeration import enumerate_candidates as enumerate_candidates
+from .conversion import to_atoms as to_atoms
+from .conversion import to_structures as to_structures
+from .dft.collecting import collect as collect
 from .downloads import download as download
 from .evaluation.comparison import evaluate as evaluate
 from .hulls.hull import Hull as Hull

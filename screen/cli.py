@@ -1,6 +1,7 @@
 """The `screen` command."""
 
 from featurize.runtime.commands import new_app, run_app
+from screen.commands.collect import collect
 from screen.commands.download import download
 from screen.commands.enumerate import ElementsTakeWords, enumerate_command
 from screen.commands.evaluate import evaluate
@@ -10,7 +11,7 @@ from screen.commands.select import select
 
 app = new_app("Rank candidate crystals by their predicted distance to the DFT convex hull.")
 app.command("enumerate", cls=ElementsTakeWords, no_args_is_help=True)(enumerate_command)
-for command in (run, relax, select, report, evaluate, download):
+for command in (run, relax, select, collect, report, evaluate, download):
     app.command(no_args_is_help=True)(command)
 
 
