@@ -18,6 +18,7 @@ from llvmlite import binding
 from numba.core import config, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 
 from featurize.runtime.files import WriteError, read_checked, write_checked
 from featurize.runtime.resources import cache_folder
@@ -81,7 +82,8 @@ class _KernelCache(NullCache):
         self._dispatcher = dispatcher
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Finished code needs only numba's runtime. A full refresh imports all that compiling needs, for 0.3 s.
+        rtsys.initialize(target_context)
         data = read_checked(self._file(sig))
         if data is None:
             _announce_compiling()

@@ -9,6 +9,7 @@ import pytest
 
 import screen
 from featurize import InputError
+from featurize.runtime.resources import cache_folder
 
 
 @pytest.mark.parametrize(
@@ -73,3 +74,20 @@ def test_a_run_leaves_the_process_as_it_was(candidates, predictions, tmp_path):
     candidates.write_parquet(tmp_path / "in.parquet")
     done = subprocess.run([sys.executable, "-c", WATCHED_RUN], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_later_run_predicts_the_same_without_flax_and_after_its_traces_are_damaged(candidates, tmp_path):
+    candidates.write_parquet(path := tmp_path / "in.parquet")
+    expected = screen.run(path)["e_form_pred"].sum()
+    code = f"import screen, sys; print(screen.run({str(path)!r})['e_form_pred'].sum(), 'flax' in sys.modules)"
+
+    def imports_flax():
+        total, imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+        assert float(total) == pytest.approx(expected, abs=1e-4)
+        return imported == "True"
+
+    for file in (cache_folder() / "traces").iterdir():
+        content = file.read_bytes()
+        file.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    assert imports_flax()
+    assert not imports_flax()

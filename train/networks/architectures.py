@@ -137,3 +137,12 @@ def _parse_widths(text: str) -> tuple[int, ...]:
         limit = f"at most {MAX_LAYERS} layers of {MAX_WIDTH}"
         raise InputError(f"{option('widths', text)}: write it like 512x2,256,64, with {limit}")
     return widths
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """An architecture with its number of energy scales."""
+
+    architecture: Architecture
+    n_scales: int = 1
+    precision: Precision = "float32"

@@ -1,7 +1,6 @@
 """A network as a pure function of named arrays, which is how it is trained, stored and run."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,21 +9,13 @@ import numpy as np
 from flax import nnx
 
 from featurize.graphs.encoding import Inputs
-from train.networks.architectures import Architecture
-from train.networks.layers import Counted, EnergyModule, Output
-from train.networks.recipes import Precision
-
-#: Arrays by their path in the network, such as "blocks/0/dense/kernel".
-Weights = dict[str, Any]
+from train.networks.architectures import Blueprint
+from train.networks.interface import Output, Weights
+from train.networks.layers import Counted, EnergyModule
 
 
-@dataclass(frozen=True)
-class Network:
-    """An architecture with its number of energy scales."""
-
-    architecture: Architecture
-    n_scales: int = 1
-    precision: Precision = "float32"
+class Network(Blueprint):
+    """A blueprint, with Flax to build it."""
 
     def build(self, seed: int) -> EnergyModule:
         """The Flax module, with random weights."""

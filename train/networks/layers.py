@@ -1,7 +1,7 @@
 """What the networks share: their interface, a dense layer and batch normalisation."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +9,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from featurize.graphs.encoding import Inputs
+from train.networks.interface import DEVICES, Output
 from train.networks.recipes import Precision
 
-#: The name of the axis that `pmap` spreads a batch over.
-DEVICES = "devices"
 #: 1 for each row that counts toward batch statistics and 0 for padding; None to use stored ones.
 Counted = Float[Array, " rows"] | None
-
-
-class Output(NamedTuple):
-    """A network's answer for each crystal."""
-
-    e_form: Float[Array, "rows scales"]  #: on each energy scale it was trained on; its own is first
-    state: Float[Array, "rows width"]  #: the last hidden layer
-    log_spread: Float[Array, " rows"] | None = None  #: ln of the expected |error|, uncalibrated
-    log_volume: Float[Array, " rows"] | None = None  #: ln(Å³ per atom) once relaxed
 
 
 class EnergyModule(nnx.Module):

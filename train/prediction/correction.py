@@ -20,8 +20,7 @@ import numpy as np
 from featurize.crystals.arrays import Floats
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS, SIMILARITY
-from train.networks.functional import Weights
-from train.networks.layers import Output
+from train.networks.interface import Output, Weights
 
 #: With more rows than this the network learns the offsets itself, and no correction is fitted.
 MAX_ROWS = 3000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from featurize.crystals.arrays import Bools
 from featurize.crystals.compositions import Compositions
-from train.networks.functional import Weights
+from train.networks.interface import Weights
 
 _BASE = "fallback/base/"
 

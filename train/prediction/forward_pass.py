@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import jax
 import numpy as np
 
 from featurize.graphs.encoding import Inputs
+from train.networks.architectures import Blueprint
 from train.networks.batching import Batch
-from train.networks.functional import Network, Weights
-from train.networks.layers import DEVICES, Output
+from train.networks.interface import DEVICES, Output, Weights
 from train.networks.program_cache import CachedProgram
 from train.prediction.devices import Devices, accelerator, borrowed, local_devices
+from train.prediction.traces import traced, weight_shapes
 
 # On a CPU, activations should stay in the second-level cache. An accelerator wants much more.
 _CPU_ROWS, _ACCELERATOR_ROWS = 1024, 32_768
@@ -28,12 +28,12 @@ _CPU_OPTIONS = {
 class ForwardPass:
     """A network with its weights in place. With `one_core`, each thread that calls it keeps to one CPU core."""
 
-    def __init__(self, network: Network, weights: Weights, one_core: bool = False):
+    def __init__(self, network: Blueprint, weights: Weights, one_core: bool = False):
         self._network = network
         self._one_core = one_core
         self._n_devices = len(local_devices())
         self._placed: dict[Devices, Weights] = {}
-        self._weights = {name: weights[name] for name in network.shapes}
+        self._weights = {name: weights[name] for name in weight_shapes(network)}
         if one_core:  # Arrays that XLA has aligned are shared by all CPU clients, not copied for each.
             self._weights = jax.device_get(jax.device_put(self._weights))
 
@@ -79,13 +79,7 @@ def _joined(outputs: Sequence[Output]) -> Output:
 
 
 @cache
-def _program(network: Network, devices: Devices) -> CachedProgram:
-    everywhere = jax.pmap(_traced(network), DEVICES, in_axes=(None, 0), devices=devices)
+def _program(network: Blueprint, devices: Devices) -> CachedProgram:
+    everywhere = jax.pmap(traced(network), DEVICES, in_axes=(None, 0), devices=devices)
     jitted = jax.jit(everywhere, compiler_options=None if accelerator() else _CPU_OPTIONS)
     return CachedProgram(jitted, f"prediction by {network}", n_fixed=1)
-
-
-@cache
-def _traced(network: Network) -> Any:
-    """Jitted by itself, so that all workers share one trace."""
-    return jax.jit(lambda weights, batch: network(weights, batch)[0])

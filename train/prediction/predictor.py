@@ -15,12 +15,13 @@ from featurize.errors import InputError
 from featurize.graphs.encoding import Encoded, Inputs, encode, encode_crystals
 from featurize.graphs.probes import PROBE_NAMES, probe_crystals
 from featurize.options import check_choice
-from train.networks.functional import Network
+from train.networks.architectures import Blueprint
 from train.networks.recipes import Precision
 from train.prediction.correction import corrected_energies
 from train.prediction.fallback import fallback_in
 from train.prediction.forward_pass import ForwardPass
 from train.prediction.spread import predict_spread
+from train.prediction.traces import weight_shapes
 from train.storage.folder import load_model
 from train.storage.model import Model
 
@@ -54,9 +55,9 @@ class Predictor:
     def __init__(self, model: str | Path | Model, precision: Precision = "float32", one_core: bool = False):
         check_choice("precision", precision, Precision)
         self.model = load_model(model)
-        network = Network(self.model.architecture, precision=precision)
+        network = Blueprint(self.model.architecture, precision=precision)
         weights = self.model.weights
-        if any(name not in weights or weights[name].shape != shape for name, shape in network.shapes.items()):
+        if any(name not in weights or weights[name].shape != shape for name, shape in weight_shapes(network).items()):
             raise InputError(f"{self.model.name}: damaged model folder: its arrays do not fit the architecture")
         self._forward = ForwardPass(network, weights, one_core)
         self._fallback = fallback_in(weights)

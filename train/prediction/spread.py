@@ -7,8 +7,7 @@ linear function of the network's last hidden state and, where it has one, its ow
 import numpy as np
 
 from featurize.crystals.arrays import Floats
-from train.networks.functional import Weights
-from train.networks.layers import Output
+from train.networks.interface import Output, Weights
 
 # Priors on the standardised slopes. A few dozen rows move little but the intercept.
 _STATE_PRIOR, _HEAD_PRIOR = 0.02, 0.25
