@@ -31,8 +31,10 @@ def main(cells: str, optimizer: str) -> None:
     import jax.monitoring
     from nequix.calculator import NequixCalculator
 
+    from featurize.runtime.resources import cache_folder
     from screen import download
 
+    jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "peer"))  # It compiles for each cell.
     compiling: list[tuple[float, float]] = []
     jax.monitoring.register_event_time_span_listener(
         lambda event, start, end, **_: compiling.append((start, end)) if "/compile/" in event else None

@@ -1,7 +1,9 @@
 """`screen.run` as a function: it checks its arguments, and leaves the caller's process alone."""
 
 import inspect
+import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -81,12 +83,18 @@ def test_a_later_run_predicts_the_same_without_flax_and_after_its_traces_are_dam
     expected = screen.run(path)["e_form_pred"].sum()
     code = f"import screen, sys; print(screen.run({str(path)!r})['e_form_pred'].sum(), 'flax' in sys.modules)"
 
+    cache = tmp_path / "cache"
+    shutil.copytree(cache_folder() / "traces", cache / "traces")
+    for name in ("kernels", "xla"):
+        (cache / name).symlink_to(cache_folder() / name)
+
     def imports_flax():
-        total, imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+        environment = os.environ | {"IRNET_SCREEN_CACHE": str(cache)}
+        total, imported = subprocess.check_output([sys.executable, "-c", code], text=True, env=environment).split()
         assert float(total) == pytest.approx(expected, abs=1e-4)
         return imported == "True"
 
-    for file in (cache_folder() / "traces").iterdir():
+    for file in (cache / "traces").iterdir():
         content = file.read_bytes()
         file.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
     assert imports_flax()

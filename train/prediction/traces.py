@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from train.networks.functional import Network
 
 jax.export.register_namedtuple_serialization(Output, serialized_name="irnet_screen.Output")
+_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision")  # those of the user's that change a trace
 _lock = threading.RLock()
 
 
@@ -57,7 +58,7 @@ def _network(blueprint: Blueprint) -> "Network":
 
 
 def _kept(blueprint: Blueprint, what: str, make: Callable[[], bytes]) -> bytes:
-    settings = (jax.default_backend(), jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)
+    settings = (jax.default_backend(), *(getattr(jax.config, name) for name in _SETTINGS))
     identity = (_code_stamp(), settings, blueprint.architecture, blueprint.n_scales, blueprint.precision, what)
     file = cache_folder() / "traces" / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
     with _lock:

@@ -52,7 +52,7 @@ class JaxNetwork:
     def __call__(self, graph: Graph, cells: Cells, n_crystals: int) -> None:
         """Fill the graph's `orbit_energy`, and replace its moments by the energy's gradient by them."""
         n_orbits, n_sites, n_pairs = graph.starts[n_crystals, [ORBITS, SITES, PAIRS]]
-        pairs = _padded_pairs(graph.starts[n_crystals])
+        pairs = int(_padded_pairs(graph.starts[n_crystals]))
         sites = pairs // _PAIRS_A_SITE
         leaders = graph.orbit_leader[:n_orbits]
         padded = _Padded(
@@ -84,7 +84,7 @@ def _padded_pairs(counts: Ints) -> Ints:
     return _SHAPES[np.searchsorted(_SHAPES, needed)]
 
 
-def _pad(array: Floats, length: Ints) -> Array:
+def _pad(array: Floats, length: int) -> Array:
     return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))  # type: ignore[return-value]
 
 
