@@ -9,6 +9,7 @@ from datetime import timedelta
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30
+_SECONDS_OF_RESUMING = 10  # Work that an earlier run finished goes by in this time, and says nothing of the rate.
 
 
 @contextmanager
@@ -24,20 +25,21 @@ def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Callabl
             task = bar.add_task(title, total=total, note="")
             yield lambda done, note: bar.update(task, completed=done, note=note)
         return
-    last = time.monotonic()
-    before = 0.0  # what was done at the last line
+    started = last = time.monotonic()
+    since, before = started, 0.0  # where the rate is measured from
 
     def show(done: float, note: str) -> None:
-        nonlocal last, before
-        seconds = time.monotonic() - last
-        if seconds < _SECONDS_BETWEEN_LINES:
+        nonlocal last, since, before
+        now = time.monotonic()
+        if now - started < _SECONDS_OF_RESUMING:
+            since, before = now, done
+        if now - last < _SECONDS_BETWEEN_LINES:
             return
+        last = now
         of = f" of {total:,.0f}" if total else ""
         left = ""
         if total and done > before:
-            left = f", about {timedelta(seconds=round(seconds * (total - done) / (done - before)))} left"
+            left = f", about {timedelta(seconds=round((now - since) * (total - done) / (done - before)))} left"
         log.info("%s", f"{title}: {int(done):,}{of} {unit}{left} {note}".rstrip())
-        last = time.monotonic()
-        before = done
 
     yield show

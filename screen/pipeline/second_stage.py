@@ -23,6 +23,7 @@ from screen.relaxation.relaxer import Relaxer, Result
 REAL_CHANCE = 0.01
 #: Sites to relax in one piece: a fraction of a second with symmetry, some seconds without.
 _PIECE_SITES = 2048
+_SHAKEN_PIECE_SITES = 16  # Shaking takes about a second a crystal.
 _PIECES_A_WORKER = 4  # at least, in each part, so that a small input uses every core
 #: Doubts about the one pass, which a relaxed row is rid of.
 _ONE_PASS_FLAGS = ("volume", "outside_finetune_domain")
@@ -53,13 +54,13 @@ def most_likely(frames: Iterable[pl.DataFrame], every_row: bool, count: int) -> 
     return pl.concat(best).sort(order, nulls_last=True).head(count).sort("row") if best else pl.DataFrame()
 
 
-def cut_up(whole: Piece, workers: int, scale: int) -> Iterator[Piece]:
+def cut_up(whole: Piece, workers: int, most_sites: int) -> Iterator[Piece]:
     """Pieces that are quick to relax. They share the work out evenly, and a kill loses little."""
     if whole.crystals is None or not len(whole.chosen):
         yield whole
         return
     n_sites = whole.crystals.n_sites
-    budget = min(scale * _PIECE_SITES, n_sites.sum() // (_PIECES_A_WORKER * workers))
+    budget = min(most_sites, n_sites.sum() // (_PIECES_A_WORKER * workers))
     bounds = [0, *whole.chosen[1:], len(whole.frame)]
     for run in runs((offsets_of(n_sites), budget)):
         first = bounds[run.start]
@@ -73,6 +74,7 @@ class SecondStage:
     def __init__(self, relaxer: Relaxer, hull: Hull | None):
         self._relaxer = relaxer
         self._hull = hull
+        self.piece_sites = _SHAKEN_PIECE_SITES if relaxer.options.shake else _PIECE_SITES
 
     def __call__(self, piece: Piece) -> pl.DataFrame:
         if piece.crystals is None or not len(piece.chosen):

@@ -57,5 +57,8 @@ class TwoStages:
         return frame
 
     def _relaxed(self, parts: Iterator[Piece]) -> Iterator[pl.DataFrame]:
-        pieces = (piece for part in parts for piece in cut_up(part, self.schedule.workers, self.schedule.part_scale))
-        return self.schedule.map(self.stage, pieces)
+        def pieces() -> Iterator[Piece]:
+            for part in parts:
+                yield from cut_up(part, self.schedule.workers, self.schedule.part_scale * self.stage.piece_sites)
+
+        return self.schedule.map(self.stage, pieces())

@@ -36,7 +36,7 @@ class Relaxer:
 
     def __init__(self, nequix: Nequix, options: Relaxation, workers: int = 1, elements: Floats | None = None):
         self._nequix = nequix
-        self._options = options
+        self.options = options
         self._workers = workers
         self._elements = elemental_energies() if elements is None else elements
         self._lock = threading.Lock()
@@ -45,7 +45,7 @@ class Relaxer:
         self.covered: Bools = (nequix.index_of >= 0) & ~np.isnan(self._elements)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Relaxer, (self._nequix, self._options, self._workers, self._elements)
+        return Relaxer, (self._nequix, self.options, self._workers, self._elements)
 
     def start(self) -> ForceField:
         """Build the force field, unless it stands already."""
@@ -57,7 +57,7 @@ class Relaxer:
 
     def __call__(self, given: Crystals, one_pass: OnePass) -> Result:
         """Relax crystals whose elements are `covered`."""
-        options = self._options
+        options = self.options
         start = given.scaled_to(_starting_volumes(given, one_pass.volume))
         relaxed = relax_crystals(self.start(), start, options.tolerance, options.max_steps)
         if options.shake:
