@@ -11,8 +11,8 @@ from featurize.crystals.batch import Crystals
 
 SYMPREC = 0.1  # Å, as Materials Project finds space groups
 
-# moyo remarks on every supercell that it has left out operations. Those are not used here.
-logging.getLogger("moyo").addFilter(lambda record: "primitive-cell symmetry operations" not in record.getMessage())
+# moyo warns of every supercell, and of every site that it moves to make a cell symmetric. Both are expected here.
+logging.getLogger("moyo").setLevel(logging.ERROR)
 
 
 def space_groups(crystals: Crystals) -> pl.Series:
