@@ -23,7 +23,9 @@ from featurize.ward.features import FEATURE_LABELS
 
 log = logging.getLogger(__name__)
 #: A table that cannot be read matters only if its start has one of these.
-_SIGN_OF_STRUCTURES = re.compile(rb"lattice|\bsites\b|_cell.length|direct\b|cartesian", re.IGNORECASE)
+_SIGN_OF_STRUCTURES = re.compile(rb"lattice|\bsites\b|_cell.length|(\n|\\n)\s*(direct\b|cartesian)", re.IGNORECASE)
+
+_OTHER_ENDING = re.compile(r"\.(?!(vasp|poscar|gz|bz2|xz)$)[a-z]+$", re.IGNORECASE)
 
 
 class _Content(IntEnum):
@@ -81,10 +83,19 @@ def _undecoded(records: Records) -> bytes:
 
 
 def _is_as_named(file: File) -> bool:
-    """Other programs' files end in .db and .out too."""
+    """Other programs' files end in .db and .out too, and make_poscar.py is no POSCAR."""
+    if file.format == "poscar" and _OTHER_ENDING.search(file.name):
+        return _begins_as_poscar(file)
     if file.format not in ase_files.SIGNATURES or file.name.lower().endswith(".pwo"):
         return True
     return (file.path is None or os.access(file.path, os.R_OK)) and ase_files.is_of_format(file)
+
+
+def _begins_as_poscar(file: File) -> bool:
+    try:
+        return text_format(plain_text(file.head().decode(errors="replace")), "poscar") == "poscar"
+    except InputError:
+        return True  # Its row will say what is wrong.
 
 
 def _table_content(frame: pl.DataFrame, objects: dict[str, list[Any]], layout: Layout) -> _Content:

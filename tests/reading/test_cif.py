@@ -23,6 +23,7 @@ BARE = "label fract_x fract_y fract_z"
 FLUORITE, NICKEL_ALUMINIDE = ("CaF2", 12, 166.4), ("AlNi", 2, 27.0)
 SPINEL_ORIGIN_2 = "Mg1 Mg .125 .125 .125|Al1 Al .5 .5 .5|O1 O .263 .263 .263"
 SPINEL_ORIGIN_1 = "Mg1 Mg 0 0 0|Al1 Al .625 .625 .625|O1 O .388 .388 .388"
+IN_CELL = "loop_\n_atom_type_symbol\n_atom_type_number_in_cell\nCa 4\nF 8.0"
 FACE_CENTRED = ["x,y,z", "x,y+1/2,z+1/2", "x+1/2,y,z+1/2", "x+1/2,y+1/2,z"]
 
 
@@ -72,6 +73,20 @@ READ = {
     "origin by multiplicity": (
         cif("5.7 5.7 5.7", f"{GROUP} Fd-3m", "Ge Ge .125 .125 .125 8", f"{SITE_TAGS} symmetry_multiplicity"),
         ("Ge", 8, 185.2),
+    ),
+    "origin 1 by the density": (cif("5.7 5.7 5.7", f"{GROUP} Fd-3m", "Ge Ge 0 0 0"), ("Ge", 8, 185.2)),
+    "origin 2 by the density": (cif("5.7 5.7 5.7", f"{GROUP} Fd-3m", "Ge Ge .125 .125 .125"), ("Ge", 8, 185.2)),
+    "origin 1 by collisions": (cif("8 8 8", f"{GROUP} Fd-3m", SPINEL_ORIGIN_1), ("MgAl2O4", 56, 512)),
+    "origin 2 by collisions": (cif("8 8 8", f"{GROUP} Fd-3m", SPINEL_ORIGIN_2), ("MgAl2O4", 56, 512)),
+    "axes in words": (cif("5 5 5 57 57 57", f"{GROUP} 'R-3m (rhombohedral axes)'", "Bi Bi .2 .2 .2"), ("Bi", 2, 82.3)),
+    "ICSD's axes": (cif("4.5 4.5 12 90 90 120", f"{GROUP} 'R -3 m HR'", "Bi Bi 0 0 .23"), ("Bi", 6, 210.4)),
+    "operations under no dictionary's tag": (copper("_symmetry_operation"), ("Cu", 4, 46.7)),
+    "numbers in the cell": (fluorite(f"{GROUP} Fm-3m\n{IDENTITY}{IN_CELL}"), FLUORITE),
+    "a rounded formula": (fluorite(f"{GROUP} Fm-3m{stated('Ca0.33 F0.67', 12)}"), FLUORITE),
+    "lower-case labels": (aluminide(sites="ni1 0 0 0|al1 .5 .5 .5", tags=BARE), NICKEL_ALUMINIDE),
+    "Cartesian sites beside unknown ones": (
+        aluminide(sites="Ni ? ? ? 0 0 0|Al ? ? ? 1.5 1.5 1.5", tags=f"{BARE} Cartn_x Cartn_y Cartn_z"),
+        NICKEL_ALUMINIDE,
     ),
     "dotted operations": (copper("_symmetry_equiv.pos_as_xyz"), ("Cu", 4, 46.7)),
     "operations with spaces": (
@@ -138,7 +153,17 @@ READ = {
 }
 
 REFUSED = {
-    "open origin": (cif("5.7 5.7 5.7", f"{GROUP} Fd-3m", "Ge Ge 0 0 0"), "ambiguous: 8 sites by F d -3 m:1, or 16"),
+    "open origin": (cif("4.3 4.3 4.3", f"{GROUP} Pn-3m", "O O 0 0 0|Cu Cu .25 .25 .25"), "6 sites by P n -3 m:1, or 6"),
+    "only generators": (copper("_space_group_generator_xyz", FACE_CENTRED[1:3]), "only generators"),
+    "Z without a formula": (fluorite("_cell_formula_units_Z 4"), "Ca1 F1, but it states Z = 4"),
+    "other numbers in the cell": (fluorite(IN_CELL), "its formula is 'Ca4 F8'"),
+    "vacancies in the formula": (aluminide(stated("Al0.9 Ni")), "its formula"),
+    "a dopant in the formula": (aluminide(stated("Al Co0.05 Ni0.95")), "its formula"),
+    "hydrogen beside the sum": (
+        portlandite(f"{stated('Ca O2')}_chemical_formula_iupac 'Ca (O H)2'", hydrogen=""),
+        "declare H",
+    ),
+    "ammonium": (aluminide(sites="N1 NH4+ 0 0 0|Cl1 Cl- .5 .5 .5"), "ammonium"),
     "identity against the group": (fluorite(f"{GROUP} Fm-3m\n{IDENTITY}"), "ambiguous: 2 sites"),
     "symbol against number": (fluorite(f"{GROUP} P1\n{NUMBER} 225"), "ambiguous"),
     "unknown group": (fluorite(f"{GROUP} 'Q 7'"), "space group 'Q 7' is unknown"),

@@ -11,6 +11,7 @@ from featurize.io.structures.cells import RefusedError
 
 #: Mineralogists' names for the oxygen of water or hydroxide.
 _HYDROUS = re.compile(r"(?i:wat)|O-?H(?![a-z])|O[Ww]|H2O")
+_AMMONIUM = re.compile(r"NH[34](?!\d)")
 _LETTERS = re.compile("[A-Za-z]+")
 #: No crystal has been made of a heavier element, so Og, Nh or Cn in a label is O, N or C.
 _LAWRENCIUM = 103
@@ -27,7 +28,7 @@ def site_elements(types: list[str], labels: list[str], declared: Collection[int]
         readings = [options.intersection(declared) or options for options in readings]
     certain = {next(iter(options)) for options in readings if len(options) == 1}
     # Beside Ob, Os may be another oxygen; beside Mg1, the second capital of SI1 may be a suffix.
-    cased = [name for name in names if name[1:2].islower() and not _HYDROUS.match(name)]
+    cased = [name for name in names if name[:2].istitle() and name[1:2].islower() and not _HYDROUS.match(name)]
     suffixed = {name[0] for name in cased if name[:2] not in NUMBERS}
     for site, (name, options) in enumerate(zip(names, readings, strict=True)):
         if not options:
@@ -35,7 +36,7 @@ def site_elements(types: list[str], labels: list[str], declared: Collection[int]
         if len(options) == 1:
             species[site] = next(iter(options))
             continue
-        if name[1].islower():
+        if name[:2].istitle():
             is_open = name[0] in suffixed and not declared
         else:
             is_open = bool(cased) or any(NUMBERS.get(letter.upper()) in certain for letter in name[:2])
@@ -47,16 +48,17 @@ def site_elements(types: list[str], labels: list[str], declared: Collection[int]
 
 
 def implies_hydrogen(items: Items) -> str | None:
-    """The first site that is named as water or hydroxide, if any."""
+    """The first site that is named as water, hydroxide or ammonium, if any."""
     names = [*items.get("_atom_site_type_symbol", ()), *items.get("_atom_site_label", ())]
-    return next(filter(_HYDROUS.match, names), None)
+    return next((name for name in names if _HYDROUS.match(name) or _AMMONIUM.match(name)), None)
 
 
 @lru_cache(4096)
 def typed_element(symbol: str) -> int:
     """The element of a type symbol such as Fe3+; 0 if it is anything else."""
     letters = _LETTERS.match(unquoted(symbol))
-    return NUMBERS.get(letters[0].title(), 0) if letters and not _HYDROUS.match(symbol) else 0
+    is_group = _HYDROUS.match(symbol) or _AMMONIUM.match(symbol)
+    return NUMBERS.get(letters[0].title(), 0) if letters and not is_group else 0
 
 
 def _name(kind: str, label: str) -> str:

@@ -11,9 +11,11 @@ from featurize.crystals.elements import NUMBERS, SYMBOLS
 from featurize.io.cif.labels import implies_hydrogen, site_elements
 from featurize.io.cif.orbits import filled_cell, lattice_of
 from featurize.io.cif.statements import (
+    OTHER_FORMULAS,
     Formula,
     declared_elements,
     formula_conflict,
+    formula_elements,
     multiplicity_conflict,
     stated_formula,
 )
@@ -51,12 +53,14 @@ class _Filling(NamedTuple):
 def cif_cell(text: str) -> Cell:
     """The one cell that agrees with the whole block; with none or several, a refusal."""
     items = read_items(text)
+    if set(items.get("_atom_site_fract_x", ())) == {"?"} and "_atom_site_cartn_x" in items:
+        del items["_atom_site_fract_x"]
     lattice = _lattice(items)
     formula = stated_formula(items)
     items = _atoms_only(items)
     sites = _sites(items, lattice, formula)
     fillings = [_filling(setting, sites, lattice) for setting in possible_settings(items, lattice)]
-    filling = _only_consistent(fillings, sites, formula)
+    filling = _only_consistent(fillings, sites, formula, lattice)
     _check_all_located(items, filling, formula)
     return Cell(lattice, filling.species, filling.coords)
 
@@ -134,7 +138,7 @@ def _filling(setting: Setting, sites: _Sites, lattice: Floats) -> _Filling:
     return _Filling(setting, coords, owners, species[owners].tolist())
 
 
-def _only_consistent(fillings: list[_Filling], sites: _Sites, formula: Formula) -> _Filling:
+def _only_consistent(fillings: list[_Filling], sites: _Sites, formula: Formula, lattice: Floats) -> _Filling:
     conflicts = [
         formula_conflict(formula, one.species)
         or multiplicity_conflict(
@@ -148,8 +152,18 @@ def _only_consistent(fillings: list[_Filling], sites: _Sites, formula: Formula) 
     smallest = min(consistent, key=lambda one: len(one.owners))
     if len(consistent) == 1 or _all_alike(consistent) or _lists_every_site(consistent, sites):
         return smallest
+    if len({len(one.setting.operations) for one in consistent}) == 1:  # Only the origin is open.
+        roomy = [one for one in consistent if not _is_crowded(one, sites, lattice)]
+        if len(roomy) == 1:
+            return roomy[0]
     readings = ", or ".join(f"{len(one.owners)} sites by {one.setting.name}" for one in consistent)
     raise RefusedError(f"its symmetry is ambiguous: {readings}; list all of the symmetry operations")
+
+
+def _is_crowded(filling: _Filling, sites: _Sites, lattice: Floats) -> bool:
+    from featurize.io.cif.crowding import is_crowded  # Few files need its tables and kernels.
+
+    return is_crowded(sites.coords, np.array(sites.species), filling.setting.operations, lattice, filling.species)
 
 
 def _lists_every_site(fillings: list[_Filling], sites: _Sites) -> bool:
@@ -175,9 +189,12 @@ def _check_all_located(items: Items, filling: _Filling, formula: Formula) -> Non
         attached = np.array(numbers_of(items, "_atom_site_attached_hydrogens", dot=0, unknown=0))
         if (count := attached[filling.owners].sum()) > filling.species.count(_HYDROGEN):
             raise RefusedError(f"it declares {count:g} attached hydrogens, and does not locate them all")
+    with_h = [tag for tag in OTHER_FORMULAS if tag in items and "H" in items[tag][0]]
+    if with_h and _HYDROGEN not in filling.species and _HYDROGEN in formula_elements(items, *with_h):
+        raise RefusedError("its formulas declare H, which no site holds")
     if formula.amounts:  # The sites agree with it, and it is the better witness.
         return
     if missing := declared_elements(items).difference(filling.species):
         raise RefusedError(f"its atom types or formula declare {SYMBOLS[min(missing)]}, which no site holds")
     if _HYDROGEN not in filling.species and (name := implies_hydrogen(items)):
-        raise RefusedError(f"the site {name:.40} is water or hydroxide, but no hydrogen is located")
+        raise RefusedError(f"the site {name:.40} is named as water, hydroxide or ammonium, but no hydrogen is located")

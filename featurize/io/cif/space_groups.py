@@ -81,6 +81,9 @@ def settings_of_symbol(symbol: str, choice: str = "") -> tuple[gemmi.SpaceGroup,
     """
     name = re.sub(r"\(?(No\.?|#)\s*\d+\)?$|\s\(\d+\)$", "", " ".join(symbol[:80].split())).strip()
     name = re.sub(r"[_~$]|\((?=\d\))|(?<=\(\d)\)", "", name).strip()  # as screw axes are typed: 2_1, 2~1~, 2(1)
+    name = re.sub(
+        r"\s*(\(?(hexagonal|rhombohedral)( axes| setting)?\)?|\b[HR]R)$", "", name, flags=re.I
+    )  # The cell tells.
     if suffix := _SUFFIX.search(name):
         choice = "".join(suffix.groups("")).upper()
         name = name[: suffix.start()]

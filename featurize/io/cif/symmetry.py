@@ -16,6 +16,7 @@ from featurize.io.structures.cells import RefusedError
 _ROLES = {
     "modulation": re.compile(r"ssg.*operation|operation.*ssg"),
     "centring": re.compile(r"cent(e?r)ing.*xyz"),
+    "generators": re.compile(r"generator.*xyz"),
     "ignored": re.compile(r"^_(cell|atom|chemical)_|transform|_id$|wyckoff|patterson|generator"),
     "operations": re.compile(r"xyz|symop.*operation$"),
     "hall": re.compile(r"hall"),
@@ -23,7 +24,9 @@ _ROLES = {
     "number": re.compile(r"(it|int_tables|group)_number$"),
     "choice": re.compile(r"coordinate_system_code"),
     "other": re.compile(r"name|number"),
+    "unknown": re.compile(""),
 }
+_IDENTITY = re.compile(r"\+?x, *\+?y, *\+?z", re.IGNORECASE)
 
 
 class Setting(NamedTuple):
@@ -48,18 +51,9 @@ _NO_SYMMETRY = Setting("P 1", space_groups.IDENTITY)
 
 def possible_settings(items: Items, lattice: Floats) -> list[Setting]:
     """Usually one. There are more where the origin is left open, or where the file's statements disagree."""
-    stated: dict[str, list[list[str]]] = {}
-    for tag, role in _roles(tuple(items)):
-        if unquoted(items[tag][0]):
-            stated.setdefault(role, []).append(items[tag])
-    names = _Names(*(tuple(unquoted(values[0]) for values in stated.get(role, ())) for role in _Names._fields))
-    named = _named_settings(names)
-    if "operations" not in stated:
-        if "modulation" in stated:
-            raise RefusedError("it is a modulated structure, which has no periodic cell")
+    names, named, listed = _stated_symmetry(tuple((role, tuple(items[tag])) for tag, role in _roles(tuple(items))))
+    if listed is None:
         return _without_operations(named, names, lattice)
-    longest: list[str] = max(stated["operations"], key=len)
-    listed = _listed_setting(tuple(longest), tuple(stated.get("centring", [[]])[0]))
     if not fits_cell(listed.operations, lattice):
         raise RefusedError("its cell's edges and angles do not have the symmetry of its operations")
     if all(len(setting.operations) <= len(listed.operations) for setting in named):
@@ -68,6 +62,31 @@ def possible_settings(items: Items, lattice: Floats) -> list[Setting]:
     if any(len(setting.operations) <= len(listed.operations) for setting in fitting):
         return [listed]  # All of the group's operations are listed, for the axes that this cell has.
     return [listed, *fitting]
+
+
+@lru_cache(512)
+def _stated_symmetry(
+    statements: tuple[tuple[str, tuple[str, ...]], ...],
+) -> tuple[_Names, tuple[Setting, ...], Setting | None]:
+    """The group's names, their settings, and that of the listed operations, from each tag's role and values."""
+    stated: dict[str, list[tuple[str, ...]]] = {}
+    for role, values in statements:
+        if unquoted(values[0]):
+            stated.setdefault(role, []).append(values)
+    names = _Names(*(tuple(unquoted(values[0]) for values in stated.get(role, ())) for role in _Names._fields))
+    named = _named_settings(names)
+    # Under a tag of no dictionary, operations show by their identity.
+    if lists := stated.get("operations") or list(filter(_has_identity, stated.get("unknown", ()))):
+        return names, named, _listed_setting(max(lists, key=len), stated.get("centring", [()])[0])
+    if "generators" in stated and not named:
+        raise RefusedError("it gives only generators of its symmetry; list all of the operations")
+    if "modulation" in stated:
+        raise RefusedError("it is a modulated structure, which has no periodic cell")
+    return names, named, None
+
+
+def _has_identity(values: tuple[str, ...]) -> bool:
+    return any(_IDENTITY.fullmatch(unquoted(value)) for value in values)
 
 
 def _without_operations(named: tuple[Setting, ...], names: _Names, lattice: Floats) -> list[Setting]:
@@ -92,13 +111,12 @@ def _roles(tags: tuple[str, ...]) -> list[tuple[str, str]]:
     """The tags of symmetry with their roles. That of the reference setting, which may not be the file's, is last."""
     roles = []
     for tag in sorted(tags, key=lambda tag: tag.endswith("_ref")):
-        role = next((role for role, pattern in _ROLES.items() if pattern.search(tag)), "ignored")
+        role = next(role for role, pattern in _ROLES.items() if pattern.search(tag))
         if role != "ignored":
             roles.append((tag, role))
     return roles
 
 
-@lru_cache(512)
 def _listed_setting(values: tuple[str, ...], centring: tuple[str, ...]) -> Setting:
     operations = space_groups.listed_operations(_triplets(values))
     shifts = space_groups.listed_operations(_triplets(centring))[:, :, 3]
@@ -111,7 +129,6 @@ def _triplets(values: tuple[str, ...]) -> list[str]:
     return [",".join(line.split(",")[:3]) for line in joined.splitlines()]
 
 
-@lru_cache(1024)
 def _named_settings(names: _Names) -> tuple[Setting, ...]:
     """From the most exact name: Hall's, then Hermann-Mauguin's, then the number. A name of another group adds to it."""
     choice = "".join(names.choice).upper()[:1]

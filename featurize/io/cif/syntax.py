@@ -17,11 +17,12 @@ _LONGEST_TAG = 76  # as CIF 1.1 allows
 _NEEDED = re.compile(
     r"_cell_(length_[abc]|angle_(alpha|beta|gamma)|volume|formula_units_z)$"
     r"|_atom_site_(label|type_symbol|(fract|cartn)_[xyz]|occupancy|calc_flag|attached_hydrogens|.*multiplicity)$"
-    r"|_atom_sites_(cartn|fract)_tran|_atom_type_symbol|_chemical_formula_(sum|structural|moiety)"
+    r"|_atom_sites_(cartn|fract)_tran|_atom_type_(symbol|number_in_cell)"
+    r"|_chemical_formula_(sum|structural|moiety|iupac|analytical)"
     r"|(?!_parent|_geom|.*(cell_setting|crystal_system))(_symmetry_|.*(space_?group|symop|equiv_pos))"
 )
 #: These only help to check the rest, so a slip in them is passed over too.
-_DISPENSABLE = re.compile("_cell_volume|_atom_type_|.*wyckoff")
+_DISPENSABLE = re.compile("_cell_volume|_atom_type_|_chemical_formula_(iupac|analytical)|.*wyckoff")
 #: One that would run on into the structure's own items was never closed.
 _TEXT_FIELD = re.compile(r"^;(.*+(?:\n(?!;|[ \t]*_(?:cell|symmetry|space_group|atom_site)).*+)*+)\n;", re.MULTILINE)
 #: A loop with its tags, or a tag; then all up to the next of either.
@@ -45,7 +46,7 @@ def read_items(text: str) -> Items:
     for block in blocks:
         for item in block:
             if pair := item.pair:
-                name, value = cast(tuple[str, str], pair)
+                name, value = cast("tuple[str, str]", pair)
                 if tag := _needed(name):
                     _add(items, tag, [value])
             elif loop := item.loop:

@@ -28,7 +28,7 @@ _FORMATS = {
     "excel": ("xlsx", "xlsm", "xls", "ods"),
     "jsonl": ("jsonl", "ndjson"),
     "json": ("json",),
-    "cif": ("cif",),
+    "cif": ("cif", "mcif"),
     "poscar": ("vasp", "poscar"),
     "xyz": ("xyz", "extxyz"),
     "res": ("res",),

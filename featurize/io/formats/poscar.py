@@ -6,7 +6,7 @@ guess. ASE reads every other form of scale.
 
 import io
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 import numpy as np
 
@@ -29,6 +29,8 @@ _HEADER = re.compile(
 _END_OF_HEADER = re.compile(rf"\n{_COUNTS}{_MODE}")
 #: A scale and three vectors after the title, which no other format has.
 START = re.compile(rf".*+\n[ \t]*+{_NUMBER}.*+\n(?:{_VECTOR}){{3}}")
+#: A title, a scale and a vector. After the positions, only VASP's block of lattice velocities looks so.
+_FURTHER_START = re.compile(rf"^[ \t]*+(?!Lattice vel)[A-Za-z].*+\n{_ONE_SCALE}{_VECTOR}", re.MULTILINE)
 _POSITION = re.compile(_VECTOR)
 _WHOLE_NUMBER = re.compile(r"[-+]?\.?\d[\d.]*([eEdD][-+]?\d+)?")
 _COMMENT = re.compile("[#!].*")
@@ -104,6 +106,8 @@ def _sites(rows: list[list[str]], n_sites: int) -> list[list[str]]:
     following = " ".join(rows[n_sites]) if len(rows) > n_sites else ""
     if following and (_POSITION.match(following + "\n") or "configuration" in following):
         raise RefusedError(f"it counts {n_sites} sites, but gives more positions")
+    if len(rows) > n_sites + 2 and _FURTHER_START.search("".join(" ".join(row) + "\n" for row in rows[n_sites:])):
+        raise RefusedError("another POSCAR follows it, whose header is damaged or cut short")
     return sites
 
 
@@ -133,7 +137,8 @@ def _elements_in_title(title: str, counts: list[int]) -> list[int]:
     """Symbols in the order of the counts, or a formula in their proportions."""
     from featurize.crystals.formulas import formula_terms  # It loads numba, which plain files do without.
 
-    words = [word for word in re.split(r"[\s_,;:=-]+", title) if formula_terms(word)]
+    from_first = dropwhile(lambda word: not formula_terms(word), re.split(r"[\s_,;:=-]+", title))
+    words = list(takewhile(formula_terms, from_first))
     symbols = list(takewhile(NUMBERS.__contains__, words))
     if len(symbols) == len(counts):
         return atomic_numbers(symbols)

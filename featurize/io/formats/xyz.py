@@ -26,12 +26,14 @@ START = re.compile(r"\s*+\d++[ \t]*+\n")
 _OWN_KEYS = ("Lattice", "Properties", "pbc", "occupancy")
 _QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _VALUE = rf"{_QUOTED}|\{{[^{{}}]*+\}}|\[(?:[^][]++|\[[^][]*+\])*+\]|\S*+"
-_FIELD = re.compile(rf"({_QUOTED}|[^\s=]++)(?:\s*+(=)\s*+({_VALUE}))?")
+#: ASE writes an empty text as nothing at all, so that the next key follows the equals sign.
+_BEFORE_VALUE = r"(?:\s++(?!\w++=))?+"
+_FIELD = re.compile(rf"({_QUOTED}|[^\s=]++)(?:\s*+(=){_BEFORE_VALUE}({_VALUE}))?")
 _LONGEST_COMMENT = 1 << 20
 _JSON_MARK = "_JSON "  # ASE writes it before a dict
 _PLAIN_COLUMNS = "species:S:1:pos:R:3"
 #: Further columns that would change what a site is.
-_TELLING_COLUMN = re.compile(r":(occ\w*|z|numbers|symbols|positions):", re.IGNORECASE)
+_TELLING_COLUMN = re.compile(r":(\w*occ\w*|z|numbers|symbols|positions):", re.IGNORECASE)
 _ASE_NAMES = {"species": "species", "symbols": "species", "z": "Z", "numbers": "Z", "pos": "pos", "positions": "pos"}
 
 

@@ -56,7 +56,9 @@ def atomic_numbers(labels: Sequence[object], by_name: bool = False) -> list[int]
     """Of labels that must all name elements; `by_name` rules out bare numbers."""
     numbers = list(map(named_element if by_name else atomic_number, labels))
     if 0 in numbers:
-        raise RefusedError(f"the species '{labels[numbers.index(0)]!s:.40}' is no element", Status.UNSUPPORTED_ELEMENT)
+        label = str(labels[numbers.index(0)])
+        advice = "; a number there may count sites or types, so give symbols" if by_name and label.isdecimal() else ""
+        raise RefusedError(f"the species '{label:.40}' is no element{advice}", Status.UNSUPPORTED_ELEMENT)
     return numbers
 
 

@@ -1,5 +1,6 @@
 """Structures in memory. pymatgen's and ASE's are told by their attributes, so that neither is imported."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,9 @@ from featurize.io.structures.dicts import dict_cell
 
 #: A dict with one of these is a structure's own.
 STRUCTURE_KEYS = {"sites", "lattice_mat"}
-_OCCUPANCY_ARRAYS = {"occupancy", "occupancies", "occ", "occu"}
+#: Å. Any wider gap gets the flag `vacuum`, by `featurize.graphs.vacuum`.
+_SURE_VACUUM = 9.0
+_OCCUPANCY_ARRAY = re.compile(r"(site|atom(_site)?)?_?occ(s|u|upanc(y|ies)|upations?)?", re.IGNORECASE)
 
 
 def is_structure(value: object) -> bool:
@@ -27,11 +30,15 @@ def is_structure(value: object) -> bool:
     if isinstance(value, Mapping):
         inner = value.get("structure") or value.get("atoms")
         return bool(STRUCTURE_KEYS & value.keys()) or (isinstance(inner, Mapping) and is_structure(inner))
-    return any(hasattr(value, name) for name in ("cart_coords", "get_chemical_symbols", "structure"))
+    return isinstance(value, Cell) or any(
+        hasattr(value, name) for name in ("cart_coords", "get_chemical_symbols", "structure")
+    )
 
 
 def object_cell(value: Any) -> Cell:
     """The cell of anything for which `is_structure` holds."""
+    if isinstance(value, Cell):
+        return value
     if isinstance(value, Mapping):
         return dict_cell(value)
     if hasattr(value, "get_chemical_symbols"):
@@ -47,14 +54,27 @@ def atoms_cell(atoms: Any) -> Cell:
     """The cell of ASE's `Atoms`."""
     if not atoms.cell.array.any():
         raise RefusedError(NO_CELL, Status.DEGENERATE_CELL)
-    check_periodic(atoms.pbc.tolist())
+    if not (atoms.pbc.all() or _lies_in_vacuum(atoms)):
+        check_periodic(atoms.pbc.tolist())
     if isinstance(occupancy := atoms.info.get("occupancy"), Mapping):
         check_ase_occupancy(occupancy)
     for name, values in atoms.arrays.items():
-        if name.lower() in _OCCUPANCY_ARRAYS:
+        if _OCCUPANCY_ARRAY.fullmatch(name):
             for site, share in enumerate(np.ravel(values).tolist(), 1):
                 check_occupancy(site, float(share))
     return Cell(atoms.cell.array, atomic_numbers(atoms.numbers.tolist()), atoms.positions, cartesian=True)
+
+
+def _lies_in_vacuum(atoms: Any) -> bool:
+    """Whether vacuum parts the atoms from their images in each direction that is not periodic, as ASE builds slabs.
+
+    The periodic cell then holds the same thing, and its prediction is flagged for that vacuum.
+    """
+    if not len(atoms) or atoms.cell.volume == 0:
+        return False
+    inverse = np.linalg.inv(atoms.cell.array)
+    gaps = (1 - np.ptp(atoms.positions @ inverse, axis=0)) / np.linalg.norm(inverse, axis=0)
+    return bool((gaps[~atoms.pbc] > _SURE_VACUUM).all())
 
 
 def _pymatgen_cell(structure: Any) -> Cell:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
 from typing import Any, Self
 
@@ -13,7 +15,7 @@ import polars as pl
 
 from featurize.errors import InputError
 from featurize.io.files.streams import File, Metered, TooLargeError
-from featurize.io.structures.dicts import decode_json
+from featurize.io.structures.dicts import decode_json, dict_cell
 from featurize.io.structures.objects import STRUCTURE_KEYS, is_structure
 from featurize.io.tables.columns import DAMAGE, ID_NAMES, LINE, NATIVE, STRUCTURE_NAMES, matches
 
@@ -25,6 +27,8 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 #: How a structure's own dict begins, as against a column of them.
 _STRUCTURE_STARTS = {"@module", "@class", "lattice", "charge", *STRUCTURE_KEYS}
 _LIST_KEYS = ("entries", "data")
+#: Where a single OPTIMADE entry keeps its attributes, bare or in a response, and where the entry is then.
+_OPTIMADE_ENTRY = {"attributes": "", "data.attributes": "data"}
 #: What Python writes for numbers that JSON does not have.
 _NOT_FINITE = re.compile(rb"NaN|-?Infinity")
 #: A read that ends in one of these may have stopped within an escape, or within one of those words.
@@ -55,7 +59,7 @@ class Records(Batch):
 
     def split(self, wanted: Sequence[str] | None, apart: Sequence[str]) -> tuple[pl.DataFrame, dict[str, list[Any]]]:
         """The frame, and the values of the columns named in `apart` as they are, without a trip through text."""
-        rows = [_flattened(item) for item in self.items]
+        rows = [_flattened(item) for item in self.items] if not apart else self._rows_with_cells(wanted, apart)
         names = list(dict.fromkeys(str(name) for row in rows for name in row or ()))
         read = set(names if wanted is None else matches(names, *wanted))
         columns = [
@@ -67,6 +71,23 @@ class Records(Batch):
         damage = pl.Series(DAMAGE, [None if row else "is not a JSON object" for row in rows], pl.String)
         values = {name: [row.get(name) if row else None for row in rows] for name in matches(names, *apart)}
         return pl.DataFrame([*columns, damage]).with_row_index(LINE, self.first_line), values
+
+    def _rows_with_cells(self, wanted: Sequence[str] | None, apart: Sequence[str]) -> list[dict[str, Any] | None]:
+        """A structure's dict gives way to its cell at once. Kept, it costs as much in garbage collection as to read."""
+
+        @cache
+        def is_only_structure(name: str) -> bool:
+            return wanted is not None and bool(matches([name], *apart)) and not matches([name], *wanted)
+
+        rows = []
+        for row in map(_flattened, self.items):
+            for name, value in row.items() if row else ():
+                if row and type(value) is dict and is_only_structure(str(name)):
+                    with suppress(Exception):  # Its row is parsed again, and then says what is wrong.
+                        cell = dict_cell(value)
+                        row[name] = cell._replace(coords=np.array(cell.coords, float))
+            rows.append(row)
+        return rows
 
 
 def _flattened(item: Any) -> dict[str, Any] | None:
@@ -94,11 +115,14 @@ def _flattened(item: Any) -> dict[str, Any] | None:
 def records_by_id(structures: Mapping[Any, Any]) -> list[Mapping[str, Any]] | None:
     """The rows of `{id: structure}`; None if the mapping is itself one structure or record."""
     values = [value for value in structures.values() if value is not None]
-    if not values or not all(is_structure(value) or (isinstance(value, str) and "\n" in value) for value in values):
+    n_structures = sum(is_structure(value) or (isinstance(value, str) and "\n" in value) for value in values)
+    n_known_names = len(matches(map(str, structures), *STRUCTURE_NAMES, *ID_NAMES))
+    if not n_structures or n_known_names == len(structures):
         return None
-    if len(matches(map(str, structures), *STRUCTURE_NAMES, *ID_NAMES)) == len(structures):
+    if n_structures < len(values) and (n_known_names or n_structures == 1):
         return None
-    return [(_flattened(value) or {}) | {ID_NAMES[0]: str(key)} for key, value in structures.items()]
+    rows = (_flattened(value) if is_structure(value) else {"structure": value} for value in structures.values())
+    return [(row or {}) | {ID_NAMES[0]: str(key)} for key, row in zip(structures, rows, strict=True)]
 
 
 def as_text(value: Any) -> str | None:
@@ -212,6 +236,8 @@ def json_records(file: File, wanted: Sequence[str] | None) -> Iterator[Any]:
                 return _stream(file, ijson.items, "")
             if len(keys) > 100:
                 break
+        if event == "map_key" and value == "species_at_sites" and prefix in _OPTIMADE_ENTRY:
+            return _stream(file, ijson.items, _OPTIMADE_ENTRY[prefix])
     if not tabular:
         return _stream(file, ijson.items, "")
     if not (columns := matches(keys, *wanted) if wanted else keys):

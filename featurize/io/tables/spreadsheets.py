@@ -22,7 +22,7 @@ Row = Sequence[str | None]
 
 def csv_frames(file: File, expected: Sequence[str]) -> Iterator[pl.DataFrame]:
     """The separator and header are those under which most of the `expected` names appear."""
-    csv.field_size_limit(MAX_RECORD)
+    csv.field_size_limit(max(MAX_RECORD, csv.field_size_limit()))  # It is the whole process's, so it only rises.
     with file.open() as stream:
         text = stream.text()
         head = list(islice(text, _TITLE_ROWS))
