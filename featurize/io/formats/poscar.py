@@ -33,6 +33,7 @@ START = re.compile(rf".*+\n[ \t]*+{_NUMBER}.*+\n(?:{_VECTOR}){{3}}")
 _FURTHER_START = re.compile(rf"^[ \t]*+(?!Lattice vel)[A-Za-z].*+\n{_ONE_SCALE}{_VECTOR}", re.MULTILINE)
 _POSITION = re.compile(_VECTOR)
 _WHOLE_NUMBER = re.compile(r"[-+]?\.?\d[\d.]*([eEdD][-+]?\d+)?")
+_POTENTIAL_SUFFIX = re.compile(r"(?:_(?:pv|sv|GW|[dhs23]))+\b")
 _COMMENT = re.compile("[#!].*")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+\s)")
 
@@ -137,7 +138,8 @@ def _elements_in_title(title: str, counts: list[int]) -> list[int]:
     """Symbols in the order of the counts, or a formula in their proportions."""
     from featurize.crystals.formulas import formula_terms  # It loads numba, which plain files do without.
 
-    from_first = dropwhile(lambda word: not formula_terms(word), re.split(r"[\s_,;:=-]+", title))
+    every_word = re.split(r"[\s_,;:=-]+", _POTENTIAL_SUFFIX.sub("", title))
+    from_first = dropwhile(lambda word: not formula_terms(word), every_word)
     words = list(takewhile(formula_terms, from_first))
     symbols = list(takewhile(NUMBERS.__contains__, words))
     if len(symbols) == len(counts):
