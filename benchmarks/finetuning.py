@@ -43,7 +43,7 @@ def validation_errors(name: str, data: Path) -> list[float | None]:
         fold, errors = fold_numbers(dataset, "composition", 0, FOLDS), []
         for label, vary in VARIANTS.items():
             recipe = vary(model.architecture.finetuning(), len(model.architecture.widths))
-            if recipe.learn_norm and model.architecture.reads == "sites":  # It has no batch norm.
+            if recipe.learn_norm and model.architecture.kind == "site-irnet":  # It has no batch norm.
                 errors.append(None)
                 continue
             # Another seed for each fold gives it other validation rows.

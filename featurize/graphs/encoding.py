@@ -6,6 +6,7 @@ A better one is registered beside it in `ENCODINGS`, under a new name and the ne
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from featurize.crystals.chunk import Chunk
 from featurize.crystals.compositions import Compositions
 from featurize.errors import InputError
 from featurize.graphs.site_environment import FINGERPRINT_WIDTH, describe_sites
-from featurize.graphs.site_graph import EDGE_WIDTH, NODE_WIDTH, SiteGraphs, site_graphs
+from featurize.graphs.site_graph import EDGE_WIDTH, MOMENTS_WIDTH, NODE_WIDTH, SiteGraphs, site_graphs
 from featurize.graphs.vacuum import has_vacuum
 from featurize.io.tables.columns import listed
 from featurize.options import option
@@ -25,8 +26,9 @@ from featurize.ward.composition_features import LABELS as COMPOSITION_LABELS
 from featurize.ward.composition_features import composition_features
 from featurize.ward.features import FEATURE_LABELS, ward_features
 
-#: An encoding's name: the 271 features, the 145 of them that need no structure, or site graphs.
-Reads = Literal["ward", "composition", "sites"]
+#: An encoding's name: the 271 features, the 145 of them that need no structure, or site graphs without
+#: and with moments.
+Reads = Literal["ward", "composition", "sites", "sites-2"]
 #: What a network is given: a row of features for each crystal, or a graph.
 Inputs = Floats | SiteGraphs
 #: Sites tessellated at a time: their faces stay in the processor's cache until they are used.
@@ -66,6 +68,14 @@ ENCODINGS: dict[Reads, Encoding] = {
         width=NODE_WIDTH,
         edge_width=EDGE_WIDTH,
         from_cells=site_graphs,
+        needs_environments=True,
+        concat=SiteGraphs.concat,
+    ),
+    "sites-2": Encoding(
+        version=2,
+        width=NODE_WIDTH,
+        edge_width=EDGE_WIDTH + MOMENTS_WIDTH,
+        from_cells=partial(site_graphs, moments=True),
         needs_environments=True,
         concat=SiteGraphs.concat,
     ),

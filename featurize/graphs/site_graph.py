@@ -5,6 +5,9 @@ An edge's features are a sum over all its faces. Because the network is linear i
 sites changes nothing, no face is left out, and a typical candidate has four edges a node, not 14.
 Lengths enter only after the cell is scaled so that its bonds match covalent radii on average, so
 the volume that a candidate arrives with cannot mislead.
+
+An edge may also carry moments: the directions of its faces, summed in the frame of the one site that
+stands for its receiver. Only the norms of their sums over a node mean anything.
 """
 
 from collections.abc import Sequence
@@ -29,6 +32,11 @@ _LENGTH = (13, 10, 0.1, 1.8)  # ln(length / Å)
 _SHARE = (23, 7, 0.0, 0.55)  # √share
 _ANGLES_AT = 30
 EDGE_WIDTH = _ANGLES_AT + 3 * ORDERS
+#: Moments follow those columns: the harmonics of degrees 1 and 2, for a push and then for a pull.
+N_HARMONICS = 8
+MOMENTS_WIDTH = 2 * N_HARMONICS
+#: The push falls off with the strain as a Morse potential's does, at about this rate, up to a limit.
+_STIFFNESS, _MOST_PUSH = 4.0, 3.0
 #: A node holds six numbers on size, coordination and charge, then bond-order parameters q1 to q6.
 BOND_ORDER_AT = 6
 NODE_WIDTH = BOND_ORDER_AT + 2 * ORDERS
@@ -71,7 +79,9 @@ class SiteGraphs(NamedTuple):
         return cls(*offsets, *map(np.concatenate, columns[2:]))
 
 
-def site_graphs(crystals: Crystals, faces: Tessellation, environments: Environments) -> SiteGraphs:
+def site_graphs(
+    crystals: Crystals, faces: Tessellation, environments: Environments, moments: bool = False
+) -> SiteGraphs:
     """One graph a crystal; an empty one where there are no cells."""
     n_rows, n_nodes = len(crystals), environments.n_nodes.sum()
     most_edges = np.minimum(np.diff(faces.offsets[crystals.offsets]), environments.n_nodes**2).sum()
@@ -84,7 +94,7 @@ def site_graphs(crystals: Crystals, faces: Tessellation, environments: Environme
         nodes=np.empty((n_nodes, NODE_WIDTH), np.float32),
         receiver=np.empty(most_edges, np.int32),
         sender=np.empty(most_edges, np.int32),
-        edges=np.empty((most_edges, EDGE_WIDTH), np.float32),
+        edges=np.empty((most_edges, EDGE_WIDTH + moments * MOMENTS_WIDTH), np.float32),
     )
     imbalance = np.minimum(charge_imbalance(crystals.compositions), 1)
     _fill(crystals.species, crystals.offsets, imbalance, faces, environments, _LOG_BOND, graphs)
@@ -105,6 +115,18 @@ def _add_splines(edge: Floats, splines: tuple[int, int, float, float], x: float,
     edge[at] += weight * (1 - t) * (1 - t) / 2
     edge[np.uint64(at + np.uint64(1))] += weight * (0.5 + t * (1 - t))
     edge[np.uint64(at + np.uint64(2))] += weight * t * t / 2
+
+
+@inlined
+def _add_moments(edge: Floats, direction: Floats, weight: float, strain: float) -> None:
+    """Weighted by the network, degree 1 sums to something like a site's force, and degree 2 to its shear stress."""
+    x, y, z = np.float64(direction[0]), np.float64(direction[1]), np.float64(direction[2])
+    root = np.sqrt(3)
+    harmonics = (x, y, z, root * x * y, root * y * z, root * z * x, root / 2 * (x * x - y * y), 1.5 * z * z - 0.5)
+    push = weight * min(np.exp(-_STIFFNESS * strain), _MOST_PUSH)
+    for order in range(N_HARMONICS):
+        edge[EDGE_WIDTH + order] += push * harmonics[order]
+        edge[EDGE_WIDTH + N_HARMONICS + order] -= weight * harmonics[order]
 
 
 @inlined
@@ -164,15 +186,18 @@ def _add_edges(
         sender, share = environments.node[other], environments.share[face]
         if edge_to[sender] < start:
             edge_to[sender], graphs.receiver[end], graphs.sender[end] = end, environments.node[site], sender
-            for column in range(EDGE_WIDTH):
+            for column in range(graphs.edges.shape[1]):
                 graphs.edges[end, column] = 0
             end += 1
         edge, log_length = graphs.edges[edge_to[sender]], np.log(faces.length[face]) + log_scale
-        _add_splines(edge, _STRAIN, log_length - log_bond[species[site], species[other]], share)
+        strain = log_length - log_bond[species[site], species[other]]
+        _add_splines(edge, _STRAIN, strain, share)
         _add_splines(edge, _LENGTH, log_length, share)
         _add_splines(edge, _SHARE, np.sqrt(share), share)
         for column in range(3 * ORDERS):
             edge[_ANGLES_AT + column] += 2 * share * environments.angles[column, face]
+        if len(edge) > EDGE_WIDTH:
+            _add_moments(edge, faces.direction[face], 4 * share, strain)
     return end
 
 

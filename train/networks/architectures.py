@@ -114,7 +114,7 @@ class SiteIRNetArchitecture(Architecture):
 ARCHITECTURES: dict[str, Architecture] = {
     "irnet17": IRNetArchitecture(),
     "irnet17-composition": IRNetArchitecture(reads="composition"),
-    "site-irnet": SiteIRNetArchitecture(),
+    "site-irnet": SiteIRNetArchitecture(reads="sites-2"),
 }
 
 

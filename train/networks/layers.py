@@ -31,20 +31,21 @@ class EnergyModule(nnx.Module):
         raise NotImplementedError
 
 
-def _rounded_product(left: Array, right: Array) -> Array:
+def rounded_product(left: Array, right: Array) -> Array:
+    """A matrix product with bfloat16 factors and float32 sums."""
     return jnp.dot(left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), preferred_element_type="f4")
 
 
 @jax.custom_vjp
 def _fast_product(x: Array, kernel: Array) -> Array:
-    """bfloat16 factors and float32 sums. Left to autodiff, the way back would run in float32."""
-    return _rounded_product(x, kernel)
+    """Left to autodiff, the way back would run in float32."""
+    return rounded_product(x, kernel)
 
 
 _fast_product.defvjp(
-    lambda x, kernel: (_rounded_product(x, kernel), (x, kernel)),
+    lambda x, kernel: (rounded_product(x, kernel), (x, kernel)),
     # XLA's CPU kernels for a transposed left factor are no faster in bfloat16.
-    lambda saved, grad: (_rounded_product(grad, saved[1].T), saved[0].T @ grad),
+    lambda saved, grad: (rounded_product(grad, saved[1].T), saved[0].T @ grad),
 )
 
 

@@ -11,11 +11,18 @@ from jaxtyping import Array, Float
 from featurize.crystals import elements
 from featurize.crystals.arrays import Floats, Ints
 from featurize.graphs.encoding import Encoding, Inputs
+from featurize.graphs.site_graph import EDGE_WIDTH, N_HARMONICS
 from train.networks.batching import GraphBatch
 from train.networks.layers import Counted, EnergyModule, Fixed, Output, dense
 from train.networks.recipes import Precision
 
-_STATE_WIDTH, _SPREAD_WIDTH = 96, 32
+STATE_WIDTH, SPREAD_WIDTH = 96, 32
+#: Each channel has two gates on an edge, for its push and its pull, and two norms on a node, one a degree.
+MOMENT_CHANNELS = 16
+#: Added to squares under a root, whose zero would have a kink.
+NORM_FLOOR, MOMENT_FLOOR = 1e-4, 0.04
+CELL_GAIN = 0.5
+LOG_SPREAD_START = -2
 
 
 def _crystal_mean(x: Float[Array, "nodes width"], graphs: GraphBatch) -> Float[Array, "rows width"]:
@@ -35,7 +42,17 @@ def _pick(x: Array, index: Ints) -> Array:
 
 
 def _normalised(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-4)
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + NORM_FLOOR)
+
+
+def _moment_norms(gates: Float[Array, "edges gates"], graphs: GraphBatch) -> Float[Array, "nodes gates"]:
+    """How unevenly each node is pushed and pulled, which tells how much a relaxation has to gain."""
+    push, pull = jnp.split(jnp.asarray(graphs.edges)[:, EDGE_WIDTH:, None], 2, axis=1)
+    moments = push * gates[:, None, :MOMENT_CHANNELS] + pull * gates[:, None, MOMENT_CHANNELS:]
+    squares = jnp.square(_received(moments.reshape(-1, N_HARMONICS * MOMENT_CHANNELS), graphs))
+    by_order = jnp.split(squares, N_HARMONICS, axis=1)
+    by_degree = jnp.concatenate([sum(by_order[1:3], by_order[0]), sum(by_order[4:], by_order[3])], axis=1)
+    return jnp.sqrt(by_degree + MOMENT_FLOOR)
 
 
 def _periodic_table() -> Floats:
@@ -51,23 +68,28 @@ def _periodic_table() -> Floats:
 class Block(nnx.Module):
     """h += dense(act(dense(h, messages, the crystal's mean h))).
 
-    A message is a function of both sites' states, times a linear function of the edge.
+    A message is a function of both sites' states, times a linear function of the edge. Where edges
+    carry moments, further such functions weight them, and the norms of their sums join the messages.
     """
 
     def __init__(self, width: int, message_width: int, edge_width: int, rngs: nnx.Rngs, precision: Precision):
-        self.as_receiver = dense(width, message_width, rngs, precision)
-        self.as_sender = dense(width, message_width, rngs, precision, use_bias=False)
+        pair_width = message_width + (2 * MOMENT_CHANNELS if edge_width > EDGE_WIDTH else 0)
+        self.as_receiver = dense(width, pair_width, rngs, precision)
+        self.as_sender = dense(width, pair_width, rngs, precision, use_bias=False)
         wide = nnx.initializers.normal(0.7)  # An edge's features sum to about one, not to its width.
-        self.filter = dense(edge_width, message_width, rngs, use_bias=False, kernel_init=wide)
+        self.filter = dense(EDGE_WIDTH, message_width, rngs, use_bias=False, kernel_init=wide)
         self.own = dense(width, width, rngs, precision)
-        self.from_messages = dense(message_width, width, rngs, precision, use_bias=False)
+        self.from_messages = dense(pair_width, width, rngs, precision, use_bias=False)
         self.from_crystal = dense(width, width, rngs, precision, use_bias=False)
         self.update = dense(width, width, rngs, precision)
 
     def __call__(self, h: Float[Array, "nodes width"], graphs: GraphBatch) -> Float[Array, "nodes width"]:
         x = _normalised(h)
         pairs = _pick(self.as_receiver(x), graphs.receiver) + _pick(self.as_sender(x), graphs.sender)
-        messages = _received(jax.nn.hard_silu(pairs) * self.filter(jnp.asarray(graphs.edges)), graphs)
+        gates, moment_gates = jnp.split(jax.nn.hard_silu(pairs), [self.filter.out_features], axis=1)
+        messages = _received(gates * self.filter(jnp.asarray(graphs.edges)[:, :EDGE_WIDTH]), graphs)
+        if moment_gates.size:
+            messages = jnp.concatenate([messages, _moment_norms(moment_gates, graphs)], axis=1)
         crystal = _pick(self.from_crystal(_crystal_mean(x, graphs)), graphs.row)
         return h + self.update(jax.nn.silu(self.own(x) + self.from_messages(messages) + crystal))
 
@@ -92,18 +114,18 @@ class SiteIRNet(EnergyModule):
         self.from_table = dense(table.shape[1], width, rngs)
         self.from_cell = dense(encoding.width, width, rngs, use_bias=False)
         self.blocks = nnx.List(Block(width, message_width, encoding.edge_width, rngs, precision) for _ in widths)
-        self.readout = dense(width, _STATE_WIDTH, rngs)
-        self.energy = dense(_STATE_WIDTH, n_scales, rngs, kernel_init=zeros)
-        self.volume = dense(_STATE_WIDTH, 1, rngs, kernel_init=zeros)
-        self.spread_hidden = dense(width, _SPREAD_WIDTH, rngs)
-        self.spread = dense(_SPREAD_WIDTH, 1, rngs, kernel_init=zeros)
+        self.readout = dense(width, STATE_WIDTH, rngs)
+        self.energy = dense(STATE_WIDTH, n_scales, rngs, kernel_init=zeros)
+        self.volume = dense(STATE_WIDTH, 1, rngs, kernel_init=zeros)
+        self.spread_hidden = dense(width, SPREAD_WIDTH, rngs)
+        self.spread = dense(SPREAD_WIDTH, 1, rngs, kernel_init=zeros)
 
     def centre_on(self, mean_energy: float, sample: Callable[[], Inputs]) -> None:
         self.energy.bias = nnx.Param(jnp.zeros(self.energy.out_features).at[0].set(mean_energy))
 
     def __call__(self, graphs: GraphBatch, counted: Counted = None) -> Output:
         by_element = self.embedding[...] + self.from_table(self.periodic_table[...])
-        h = _pick(by_element, graphs.element) + 0.5 * self.from_cell(jnp.asarray(graphs.nodes))
+        h = _pick(by_element, graphs.element) + CELL_GAIN * self.from_cell(jnp.asarray(graphs.nodes))
         for block in self.blocks:
             h = block(h, graphs)
         x = _normalised(h)
@@ -113,4 +135,4 @@ class SiteIRNet(EnergyModule):
         energies = energies.at[:, 1:].add(energies[:, :1])
         spread_state = _crystal_mean(jax.nn.silu(self.spread_hidden(jax.lax.stop_gradient(x))), graphs)
         log_volume = self.volume(state)[:, 0] + graphs.log_volume
-        return Output(energies, state, self.spread(spread_state)[:, 0] - 2, log_volume)
+        return Output(energies, state, self.spread(spread_state)[:, 0] + LOG_SPREAD_START, log_volume)
