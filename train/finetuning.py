@@ -24,8 +24,8 @@ from train.options import FinetuneOptions
 from train.prediction.fallback import Fallback
 from train.prediction.predictor import RARE_ELEMENT_ROWS, Predictor
 from train.signatures import command_line, function_taking
-from train.storage.card import scores
-from train.storage.model import UNKNOWN_SCALE, Model, scale_name
+from train.storage.card import base_for_card, scores
+from train.storage.model import UNKNOWN_SCALE, Model
 
 log = logging.getLogger(__name__)
 HELD_OUT_FILE = "held_out.csv"
@@ -44,7 +44,6 @@ def finetune(options: FinetuneOptions) -> Model:
     base = predictor.model
     table = Measurements(options, predictor)
     recipe = options.applied_to(base.architecture.finetuning())
-    scale = scale_name(options.energy_scale)
     structures = None if options.structures is None else Source(options.structures).name
     named = replace(options, data=table.source.name, base=base.name, structures=structures)
 
@@ -57,6 +56,7 @@ def finetune(options: FinetuneOptions) -> Model:
         finally:
             table.report()
         log.info("%s: kept %s rows, %s.", table.source.name, f"{len(dataset):,}", describe_dropped(dataset.dropped[0]))
+        scale = table.energy_scale
         tuning = Tuning(base, recipe, dataset, options.split)
         held_out = _held_out(tuning, predictor, options.folds)
         results = _describe_held_out(held_out, options.folds)
@@ -69,7 +69,7 @@ def finetune(options: FinetuneOptions) -> Model:
             "split": {"by": options.split, "seed": recipe.seed, "folds": options.folds},
             "recipe": recipe_as_run(recipe, tuned.history),
             "scores": results,
-            "base": {"name": Path(base.name).name, "digest": base.digest, "card": base.card},
+            "base": base_for_card(base),
         }
         write_table([held_out], folder / HELD_OUT_FILE)
         with replacing(folder / NOTES_FILE) as path:
@@ -82,6 +82,7 @@ def finetune(options: FinetuneOptions) -> Model:
             weights=tuned.weights,
             element_counts=base.element_counts + counts,
             fitted_compositions=np.union1d(base.fitted_compositions, dataset.column("key")),
+            dft_compositions=np.union1d(base.dft_compositions, dataset.dft_compositions()),
             finetune_elements=tuple(np.flatnonzero(counts).tolist()),
             card=card,
         )

@@ -67,7 +67,14 @@ class PretrainOptions(TrainingOptions):
     ]
     output: Output
     _: KW_ONLY
-    arch: Annotated[str, Option(help="irnet17, irnet17-composition or site-irnet.")] = "irnet17"
+    arch: Annotated[str | None, Option(help="irnet17, irnet17-composition or site-irnet.", show_default="irnet17")] = (
+        None
+    )
+    base: Annotated[
+        "str | Path | Model | None",
+        Option("--from", metavar="NAME|DIR", help="Start from this model's network, not from random weights."),
+        AsFiles(str | None),
+    ] = None
     widths: Annotated[str | None, Option(help="Other layers, such as 512x2,256,64.")] = None
     shortcuts: Annotated[bool, Option(help="IRNet's shortcut round each layer.")] = True
     optimizer: Annotated[

@@ -1,8 +1,8 @@
-"""`train pretrain`: a network from scratch."""
+"""`train pretrain`: a network trained at full rate, from scratch or from an earlier one."""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from featurize.crystals.arrays import Floats, Ints
+from featurize.crystals.chunk import Chunk
 from featurize.errors import InputError
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
@@ -18,18 +19,21 @@ from featurize.options import option
 from featurize.runtime.resources import usable_cores
 from train.data.dataset import BOUND, Cleaning, Dataset, among, build_dataset, describe_dropped
 from train.data.exclusions import excluded_keys
+from train.data.relaxations import before_relaxation
 from train.data.splits import split_rows
 from train.data.targets import layout_with_target, with_target
-from train.fitting.training_run import TrainingRun, finish, recipe_as_run
+from train.fitting.training_run import HeldOut, TrainingRun, finish, recipe_as_run
 from train.fitting.workspace import workspace
-from train.networks.architectures import architecture_named
+from train.networks.architectures import Architecture, architecture_named
 from train.options import PretrainOptions
 from train.prediction.spread import fit_spread
 from train.signatures import command_line, each, function_taking
-from train.storage.card import scores
+from train.storage.card import base_for_card, scores
+from train.storage.folder import load_model
 from train.storage.model import Model, scale_name
 
 log = logging.getLogger(__name__)
+_DEFAULT_ARCH = "irnet17"
 
 
 @function_taking(PretrainOptions)
@@ -41,7 +45,8 @@ def pretrain(options: PretrainOptions) -> Model:
     """
     folder = Path(options.output)
     workers = options.workers or usable_cores()
-    architecture = architecture_named(options.arch, options.widths, options.shortcuts)
+    base = None if options.base is None else load_model(options.base)
+    architecture = _architecture(options, base)
     recipe = options.applied_to(architecture.pretraining())
     recipe = recipe.changed(optimizer=options.optimizer, precision=options.precision)
     layout = layout_with_target(Layout(options.id_column, options.structure_column, look_for=(BOUND,)), options.target)
@@ -53,10 +58,11 @@ def pretrain(options: PretrainOptions) -> Model:
     weights = tuple(map(float, _one_each("weight", each(options.weight) or [1], len(sources))))
     names = [source.name for source in sources]
     named = replace(options, data=names, exclude=[Source(one).name for one in exclude], epochs=recipe.epochs)
+    named = replace(named, base=base.name) if base else replace(named, arch=options.arch or _DEFAULT_ARCH)
 
     with workspace(folder, options.overwrite) as space:
         cleaning = Cleaning(excluded=excluded_keys(exclude, sources, workers))
-        chunks = [(s.name, (with_target(chunk, options.target) for chunk in s.chunks(workers))) for s in sources]
+        chunks = [(source.name, _chunks(source, options.target, workers)) for source in sources]
         dataset = build_dataset(chunks, architecture, space.data_folder, cleaning, workers)
         described = _describe(dataset, names, scales, weights)
         fractions = float(options.validation_fraction), float(options.test_fraction)
@@ -64,29 +70,48 @@ def pretrain(options: PretrainOptions) -> Model:
         sizes = {name: len(part) for name, part in rows._asdict().items()}
         log.info("Split by %s: %s.", options.split, ", ".join(f"{n:,} {name}" for name, n in sizes.items()))
         heads = tuple(list(dict.fromkeys(scales)).index(scale) for scale in scales)
+        if np.isnan(dataset.column("target_std")).mean() < 0.5:  # Real unrelaxed cells do the work of borrowed ones.
+            recipe = replace(recipe, borrow=0.0)
         run = TrainingRun(recipe, dataset, rows, weights, heads)
-        trained, history = run.fit(run.initial_weights(), space)
+        trained, history = run.fit(run.weights_from(base.weights) if base else run.initial_weights(), space)
 
         fitted = np.unique(dataset.column("key")[rows.train])
-        validation_output, validation_errors = run.validate(trained)
-        new_keys = dataset.column("key")[rows.test] if options.split == "random" else None
+        fitted = np.union1d(fitted, base.fitted_compositions) if base else fitted
+        by_dft = np.union1d(dataset.dft_compositions(), base.dft_compositions if base else fitted[:0])
+        held_out = run.held_out(trained)
+        new_keys = dataset.column("key")[rows.test] if options.split == "random" or base else None
         card = ({"note": options.note} if options.note else {}) | {
             "command": command_line("pretrain", named),
             "data": described,
             "split": {"by": options.split, "seed": recipe.seed, **sizes},
             "recipe": recipe_as_run(recipe, history),
-            "scores": _scores(validation_errors, run.errors(trained, rows.test), new_keys, fitted),
+            "scores": _scores(held_out, run.errors(trained, rows.test), new_keys, fitted),
+            **({"base": base_for_card(base)} if base else {}),
         }
         model = Model(
             name=str(folder),
             architecture=architecture,
             energy_scale=scales[0],
-            weights=trained | fit_spread(validation_output, validation_errors),
-            element_counts=dataset.element_counts(rows.train),
+            weights=trained | fit_spread(held_out.output, held_out.errors, held_out.target_std),
+            element_counts=np.maximum(dataset.element_counts(rows.train), base.element_counts if base else 0),
             fitted_compositions=fitted,
+            dft_compositions=by_dft,
             card=card,
         )
         return finish(model, history, folder)
+
+
+def _architecture(options: PretrainOptions, base: Model | None) -> Architecture:
+    if base is None:
+        return architecture_named(options.arch or _DEFAULT_ARCH, options.widths, options.shortcuts)
+    if options.arch or options.widths or not options.shortcuts:
+        others = f"{option('arch')}, {option('widths')} and {option('shortcuts')}"
+        raise InputError(f"{base.name}, the model to start from, decides the network; leave out {others}")
+    return base.architecture
+
+
+def _chunks(source: Source, target: str | None, workers: int) -> Iterator[Chunk]:
+    return (before_relaxation(with_target(chunk, target), with_relaxed=True) for chunk in source.chunks(workers))
 
 
 def _data_sets(data: "Data | None") -> list[Data]:
@@ -116,9 +141,11 @@ def _describe(dataset: Dataset, names: list[str], scales: list[str], weights: Se
     return described
 
 
-def _scores(validation: Floats, test: Floats, test_keys: Ints | None, fitted: Ints) -> dict[str, Any]:
+def _scores(held_out: HeldOut, test: Floats, test_keys: Ints | None, fitted: Ints) -> dict[str, Any]:
     """From the errors. Given the test rows' compositions, those that training lacked are also scored apart."""
-    results = {"validation": scores(validation), "test": scores(test)}
+    results = {"validation": scores(held_out.errors[held_out.source == 0]), "test": scores(test)}
+    for source in np.unique(held_out.source)[1:]:
+        results[f"validation_of_data_set_{source + 1}"] = scores(held_out.errors[held_out.source == source])
     if test_keys is not None:
         results["test_new_compositions"] = scores(test[~among(test_keys, fitted)])
     for name, result in results.items():

@@ -30,6 +30,9 @@ class Status(IntEnum):
 
 
 STATUS_NAMES = [status.name.lower() for status in Status]
+#: The flags of a relaxation that went wrong, and a pattern that finds any of them in a `flags` cell.
+RELAXATION_FLAGS = ("unconverged", "collapsed", "fell_apart", "implausible", "excess_anion")
+ANY_RELAXATION_FLAG = rf"\b({'|'.join(RELAXATION_FLAGS)})\b"
 
 
 def status_column(codes: Ints) -> "pl.Series":

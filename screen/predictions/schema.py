@@ -5,6 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from featurize.crystals.status import ANY_RELAXATION_FLAG
+
 #: The columns of a predictions file, before any kept ones.
 SCHEMA: dict[str, Any] = {
     "material_id": pl.String,
@@ -48,10 +50,8 @@ RELAXED_SCHEMA: dict[str, Any] = {
     **INITIAL_SCHEMA,
 }
 
-#: The flags of a relaxation that went wrong. Such rows rank after all others.
-RELAXATION_FLAGS = ("unconverged", "collapsed", "fell_apart", "implausible", "excess_anion")
-#: Whether a row has one of them.
-RELAXATION_FAILED = pl.col("flags").str.contains(rf"\b({'|'.join(RELAXATION_FLAGS)})\b").fill_null(False)
+#: Whether a row's relaxation went wrong. Such rows rank after all others.
+RELAXATION_FAILED = pl.col("flags").str.contains(ANY_RELAXATION_FLAG).fill_null(False)
 
 
 def has_relaxation(columns: Collection[str]) -> bool:

@@ -137,7 +137,7 @@ def shares_line(frames: Frames, known: Ints, cut: Cut, screened: Screened | None
 
 def labelled_compositions(model: Model) -> Ints:
     """The sorted keys of the compositions that a model was given DFT or measured energies for."""
-    return model.fitted_compositions
+    return model.dft_compositions
 
 
 def recorded_model(record: dict[str, Any]) -> Model:

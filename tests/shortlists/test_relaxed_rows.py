@@ -10,11 +10,12 @@ from pymatgen.core import Structure
 
 import screen
 from featurize import InputError
+from featurize.crystals.status import RELAXATION_FLAGS
 from featurize.io.output import write_table
 from featurize.io.source import read_crystals
 from featurize.io.structures.columnar import native_columns
 from screen.predictions.reading import read_record
-from screen.predictions.schema import INITIAL_SCHEMA, RELAXATION_FLAGS, RELAXED_SCHEMA
+from screen.predictions.schema import INITIAL_SCHEMA, RELAXED_SCHEMA
 
 STARTS = [polytype("AB"), rattled(polytype("ABC"), 0, 0.2), polytype("ABCB"), polytype("ABCACB"), rock_salt(1)]
 #: The first two end as one structure, in different cells. The last row is not relaxed.

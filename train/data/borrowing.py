@@ -14,7 +14,8 @@ from featurize.crystals.arrays import Bools, Floats, Ints, row_of_each
 from featurize.crystals.elements import CHEMISTRY
 from featurize.graphs.encoding import Inputs, encode_crystals
 from featurize.graphs.site_graph import BOND_ORDER_AT, SiteGraphs, edge_shares
-from train.data.dataset import CrystalStore, Dataset, in_pieces
+from train.data.dataset import Dataset, in_pieces
+from train.data.stores import CrystalStore
 from train.prediction.correction import squared_distances
 
 N_DONORS = 12
@@ -34,11 +35,16 @@ class Donors:
     def graphs(self, data: Dataset, rows: Ints, share: float, rng: np.random.Generator) -> Inputs:
         """The rows' graphs, about `share` of them on a random donor's geometry."""
         assert isinstance(data.store, CrystalStore)
-        borrow = rng.random(len(rows)) < share
-        choice = rng.integers(N_DONORS, size=len(rows))
-        old = np.where(borrow[:, None], self.elements[rows, choice], self.own[rows])
-        crystals = data.store.crystals.take(np.where(borrow, self.rows[rows, choice], rows))
-        return encode_crystals(crystals.substitute(old, self.own[rows]), data.architecture.reads).inputs
+        borrows = (rng.random(len(rows)) < share) & (self.rows[rows, 0] != rows)
+        borrowers = rows[borrows]
+        graphs = data.store.drawn(rows[~borrows])
+        if len(borrowers) == 0:
+            return graphs
+        choice = rng.integers(N_DONORS, size=len(borrowers))
+        crystals = data.store.crystals.take(self.rows[borrowers, choice])
+        crystals = crystals.substitute(self.elements[borrowers, choice], self.own[borrowers])
+        graphs = SiteGraphs.concat([graphs, encode_crystals(crystals, data.architecture.reads).inputs])
+        return graphs.take(np.argsort(np.argsort(borrows, stable=True)))
 
     def exist(self) -> Bools:
         """Which rows have a donor."""
@@ -49,12 +55,13 @@ def find_donors(data: Dataset, lenders: Ints) -> Donors:
     """Match the first data set's crystals with the chemically nearest isostructural `lenders`.
 
     Isostructural means the same classes of equivalent sites, element for element, and similar cells.
+    Rows that a force field labelled are unrelaxed as it is, and take no part.
     """
     own = data.compositions.padded(data.compositions.elements, _MAX_ELEMENTS)
     itself = np.repeat(np.arange(len(data), dtype=np.int32)[:, None], N_DONORS, axis=1)
     donors = Donors(itself, np.repeat(own[:, None], N_DONORS, axis=1), own)
     small = (data.column("n_elements") <= _MAX_ELEMENTS) & (data.column("n_nodes") <= _MAX_NODES)
-    rows = np.flatnonzero(small & (data.column("source") == 0))
+    rows = np.flatnonzero(small & (data.column("source") == 0) & np.isnan(data.column("target_std")))
     if len(rows) == 0:
         return donors
     described = [_describe(data, own, piece) for piece in in_pieces(rows)]
@@ -81,7 +88,7 @@ def find_donors(data: Dataset, lenders: Ints) -> Donors:
 
 def _describe(data: Dataset, own: Ints, rows: Ints) -> tuple[Ints, Floats, Floats]:
     """By element: a hash of its classes' weights, its mean cell, and its contacts with the others."""
-    graphs = data.inputs(rows)
+    graphs = data.store.drawn(rows)
     assert isinstance(graphs, SiteGraphs)
     row, edge_row = row_of_each(graphs.node_offsets), row_of_each(graphs.edge_offsets)
     kind = (own[rows][row] == graphs.element[:, None]).argmax(axis=1)
@@ -114,7 +121,8 @@ def _match(
         apart = squared_distances(_flat(cells[part], contacts[part]), their_shape) / n
         unlike = squared_distances(_flat(CHEMISTRY[donors.own[rows[part], :n]]), _flat(CHEMISTRY[their_elements]))
         unlike[(apart > SAME_TYPE) | (unlike < 1e-6)] = np.inf  # Its own polymorphs have other energies.
-        nearest = np.argsort(unlike, axis=1)[:, :N_DONORS]
+        nearest = np.argpartition(unlike, min(N_DONORS, unlike.shape[1]) - 1, axis=1)[:, :N_DONORS]
+        nearest = np.take_along_axis(nearest, np.argsort(np.take_along_axis(unlike, nearest, axis=1)), axis=1)
         n_found = np.isfinite(np.take_along_axis(unlike, nearest, axis=1)).sum(axis=1)
         some = n_found > 0
         chosen = np.take_along_axis(nearest[some], np.arange(N_DONORS) % n_found[some, None], axis=1)

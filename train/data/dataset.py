@@ -6,27 +6,30 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Bools, Floats, Ints, offsets_of
-from featurize.crystals.batch import Crystals
+from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.chunk import Chunk
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.status import STATUS_NAMES
 from featurize.errors import InputError
-from featurize.graphs.encoding import Inputs, Reads, encode, encode_crystals
+from featurize.graphs.encoding import Inputs, encode
 from featurize.io.tables.columns import truths
 from featurize.runtime.workers import parallel_map
+from train.data.stores import CrystalStore, FeatureStore
 from train.networks.architectures import Architecture
 
 #: The column of a chunk that holds the energy in eV/atom.
 TARGET = "e_form"
 #: An optional column: true where the energy is only known to be at least the one given.
 BOUND = "is_lower_bound"
+#: Optional columns of rows that a force field labelled: its own error, the volume per atom that the
+#: cell relaxed to, and any reason to drop the row.
+TARGET_STD, RELAXED_VOLUME, FAULT = "__target_std", "__relaxed_volume", "__fault"
 _PIECE_ROWS = 2048
 
 
@@ -38,56 +41,6 @@ class Cleaning:
     excluded: Ints = field(default_factory=lambda: np.zeros(0, np.uint64))  #: sorted composition keys
 
 
-@dataclass(frozen=True)
-class FeatureStore:
-    """Rows kept as the network reads them."""
-
-    features: Floats
-
-    @staticmethod
-    def to_keep(chunk: Chunk, inputs: Any, rows: Ints) -> dict[str, Floats]:
-        """The arrays that hold these rows of an encoded chunk."""
-        return {"features": inputs[rows]}
-
-    @classmethod
-    def from_kept(cls, arrays: dict[str, Floats]) -> Self:
-        """From those arrays of all chunks."""
-        return cls(arrays["features"])
-
-    def inputs(self, rows: Ints, reads: Reads) -> Inputs:
-        """What the network reads for these rows."""
-        return np.asarray(self.features[rows])
-
-    def content(self) -> tuple[Floats, ...]:
-        """The arrays that tell one data set from another."""
-        return (self.features,)
-
-
-@dataclass(frozen=True)
-class CrystalStore:
-    """Rows kept as crystals, and encoded whenever they are drawn. The methods are those of `FeatureStore`."""
-
-    crystals: Crystals
-
-    @staticmethod
-    def to_keep(chunk: Chunk, inputs: Any, rows: Ints) -> dict[str, Floats]:
-        assert chunk.crystals is not None
-        kept = chunk.crystals.take(rows)
-        return {name: getattr(kept, name) for name in ("lattice", "species", "frac_coords", "n_sites")}
-
-    @classmethod
-    def from_kept(cls, arrays: dict[str, Floats]) -> Self:
-        offsets = offsets_of(arrays["n_sites"])
-        status = np.zeros(len(offsets) - 1, np.uint8)
-        return cls(Crystals(arrays["lattice"], arrays["species"], arrays["frac_coords"], offsets, status))
-
-    def inputs(self, rows: Ints, reads: Reads) -> Inputs:
-        return encode_crystals(self.crystals.take(rows), reads).inputs
-
-    def content(self) -> tuple[Floats, ...]:
-        return self.crystals.lattice, self.crystals.species, self.crystals.frac_coords
-
-
 def _store_for(architecture: Architecture) -> type[FeatureStore] | type[CrystalStore]:
     return FeatureStore if architecture.batching.stores_inputs else CrystalStore
 
@@ -97,7 +50,8 @@ class Dataset:
     """Rows ready for one architecture.
 
     `table` has a row for each of `store`: `material_id`, `e_form`, `is_lower_bound`, `source`, `key`,
-    `system`, `n_elements`, `n_nodes`, `n_edges` and `log_volume`.
+    `system`, `n_elements`, `n_nodes`, `n_edges`, `log_volume` and `target_std`, which is NaN unless
+    a force field labelled the row.
     """
 
     architecture: Architecture
@@ -105,18 +59,25 @@ class Dataset:
     compositions: Compositions
     store: FeatureStore | CrystalStore
     dropped: list[dict[str, int]]  #: for each source, how many rows were dropped for each reason
+    _columns: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.table)
 
     def column(self, name: str) -> Floats:
         """A column as a NumPy array."""
-        return self.table[name].to_numpy()
+        if name not in self._columns:
+            self._columns[name] = self.table[name].to_numpy()
+        return self._columns[name]
 
     def element_counts(self, rows: Ints) -> Ints:
         """How many of these rows hold each element. A bound says too little to count."""
         rows = rows[~self.column(BOUND)[rows]]
         return np.bincount(self.compositions.take(rows).elements, minlength=N_ELEMENTS)
+
+    def dft_compositions(self) -> Ints:
+        """The sorted keys of the rows whose energy is neither a bound nor a force field's."""
+        return np.unique(self.column("key")[np.isnan(self.column("target_std")) & ~self.column(BOUND)])
 
     def inputs(self, rows: Ints) -> Inputs:
         """What the network reads for these rows."""
@@ -162,7 +123,7 @@ def build_dataset(
                     if name not in files:
                         files[name] = stack.enter_context((folder / name).open("wb"))
                         layouts[name] = array.dtype, array.shape[1:]
-                    files[name].write(array.tobytes())
+                    files[name].write(np.ascontiguousarray(array).data)
     table = pl.concat(tables) if tables else pl.DataFrame({"source": []})
     for index, reasons in enumerate(dropped):
         if index not in table["source"]:
@@ -184,7 +145,9 @@ def _clean(architecture: Architecture, cleaning: Cleaning, chunk: Chunk) -> _Cle
     energy = chunk.columns[TARGET].cast(pl.Float64).to_numpy()
     keys = chunk.compositions.keys()
     low, high = cleaning.energy_range
-    faults = {name: status == code for code, name in enumerate(STATUS_NAMES) if code} | {
+    stated = chunk.columns.get_column(FAULT, default=pl.Series([], dtype=pl.String))
+    faults = {reason: stated.eq_missing(reason).to_numpy() for reason in stated.drop_nulls().unique().sort()}
+    faults |= {name: status == code for code, name in enumerate(STATUS_NAMES) if code} | {
         "with no energy": np.isnan(energy),
         f"outside {low:g} to {high:g} eV/atom": (energy < low) | (energy > high),
         "with an excluded composition": among(keys, cleaning.excluded),
@@ -197,6 +160,8 @@ def _clean(architecture: Architecture, cleaning: Cleaning, chunk: Chunk) -> _Cle
     rows = np.flatnonzero(keep)
     n_nodes, n_edges = architecture.batching.sizes(inputs)
     volume = np.ones(len(chunk)) if chunk.crystals is None else chunk.crystals.volume_per_atom
+    volume = chunk.columns.get_column(RELAXED_VOLUME, default=pl.Series(volume)).to_numpy()
+    target_std = chunk.columns.get_column(TARGET_STD, default=pl.Series(np.full(len(chunk), np.nan)))
     table = pl.DataFrame(
         {
             "material_id": chunk.columns["material_id"],
@@ -207,6 +172,7 @@ def _clean(architecture: Architecture, cleaning: Cleaning, chunk: Chunk) -> _Cle
             "n_elements": chunk.compositions.n_elements,
             "n_nodes": n_nodes,
             "n_edges": n_edges,
+            "target_std": target_std.cast(pl.Float32),
         }
     )[rows]
     table = table.with_columns(log_volume=np.log(volume[rows]).astype(np.float32))

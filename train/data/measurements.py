@@ -17,9 +17,10 @@ from featurize.io.source import Source
 from featurize.io.tables.columns import DAMAGE, row_name
 from featurize.options import option
 from featurize.runtime.resources import usable_cores
-from train.data.dataset import TARGET
+from train.data.dataset import FAULT, TARGET
 from train.data.joining import join_structures
 from train.data.plausibility import PLAUSIBLE, likely_mistake
+from train.data.relaxations import before_relaxation
 from train.data.targets import (
     AS_TYPED,
     UNIT,
@@ -31,11 +32,14 @@ from train.data.targets import (
 )
 from train.options import FinetuneOptions
 from train.prediction.predictor import Predictor
+from train.storage.model import UNKNOWN_SCALE, scale_name
 
 log = logging.getLogger(__name__)
 #: The unit is judged on this many rows. A table that long is DFT, whose few outliers are dropped.
 _JUDGED_ROWS = 5000
 _LISTED = 5
+#: An optional column that names the energy scale, as `screen collect` writes it.
+_SCALE = "energy_scale"
 NOTES_FILE = "measurements.txt"
 
 
@@ -46,10 +50,12 @@ class Measurements:
         if options.unit is not None:
             unit_named(options.unit)
         own_structures = options.structure_column if options.structures is None else None
-        layout = Layout(options.id_column, own_structures, look_for=(DAMAGE,), references=True)
+        layout = Layout(options.id_column, own_structures, look_for=(DAMAGE, _SCALE), references=True)
         self.source = Source(options.data, layout_with_target(layout, options.target))
         self.workers = options.workers or usable_cores()
         self.notes: dict[str, list[str]] = defaultdict(list)
+        #: As the option or the rows read so far state it.
+        self.energy_scale = scale_name(options.energy_scale)
         self._options = options
         self._base = base
 
@@ -94,10 +100,25 @@ class Measurements:
             raise InputError(
                 f"{chunk.origin}: has no structures; give {option('structures')} to join them by id or formula"
             )
+        self._note_scale(chunk)
         chunk = with_target(chunk, self._options.target, self._options.unit)
+        if self._options.structures is None and FAULT in (chunk := before_relaxation(chunk)).columns:
+            faulty = chunk.columns[FAULT].is_not_null().to_numpy()
+            self._note("not relaxed or flagged, left out", chunk, faulty)
+            chunk = chunk.take(np.flatnonzero(~faulty))
         blank = chunk.columns[TARGET].is_null().to_numpy()
         self._note("blank, left out", chunk, blank)
         return chunk.take(np.flatnonzero(~blank))
+
+    def _note_scale(self, chunk: Chunk) -> None:
+        cells = chunk.columns.get_column(_SCALE, default=pl.Series([])).cast(pl.String).unique()
+        scales = {self.energy_scale, *map(scale_name, cells)} - {UNKNOWN_SCALE}
+        if len(scales) > 1:
+            stated = f"{option('energy_scale')} and its column" if self._options.energy_scale else "its column"
+            raise InputError(
+                f"{chunk.origin}: by {stated} {_SCALE}, it is on several scales ({', '.join(sorted(scales))})"
+            )
+        self.energy_scale = scales.pop() if scales else UNKNOWN_SCALE
 
     def _joined(self, chunks: list[Chunk]) -> Iterator[Chunk]:
         if not chunks:

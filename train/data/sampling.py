@@ -15,7 +15,7 @@ from train.networks.recipes import Recipe
 
 _BATCHES_PER_BLOCK = 24
 #: A crystal with more nodes than this is drawn less often, so that the few large cells do not take
-#: most of the time.
+#: most of the time. Those that a force field labelled are not: large ones are few, and were costly.
 FULL_RATE_NODES = 4
 
 
@@ -42,7 +42,7 @@ class Sampler:
 
     @cached_property
     def _rates(self) -> Floats:
-        sizes = self.data.column("n_nodes")[self.rows]
+        sizes = np.where(np.isnan(self.data.column("target_std")), self.data.column("n_nodes"), 1)[self.rows]
         weights = np.array(self.source_weights)[self.data.column("source")[self.rows]]
         return np.asarray(weights * np.minimum(1, FULL_RATE_NODES / sizes))
 
@@ -67,7 +67,7 @@ class Sampler:
     def batches(self, epoch: int, block: int, rows: Ints) -> list[tuple[Batch, Targets]]:
         """This process's share of each of a block's batches."""
         if self.donors is None:
-            inputs = self.data.inputs(rows)
+            inputs = self.data.store.drawn(rows)
         else:
             rng = np.random.default_rng([self.recipe.seed, epoch, block])
             inputs = self.donors.graphs(self.data, rows, self.recipe.borrow, rng)

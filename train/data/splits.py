@@ -18,6 +18,7 @@ class Split(NamedTuple):
     train: Ints
     validation: Ints
     test: Ints
+    calibration: Ints  #: the other data sets' rows in the validation groups
 
 
 def split_rows(data: Dataset, by: SplitBy, seed: int, validation: float, test: float | Bools) -> Split:
@@ -30,10 +31,12 @@ def split_rows(data: Dataset, by: SplitBy, seed: int, validation: float, test: f
     first = (data.column("source") == 0) & ~data.column(BOUND)
     groups = _groups(data, by)
     tested = _lowest(_shuffled(groups, seed), first, test) if isinstance(test, float) else test
+    tested = tested & np.isin(groups, groups[first & tested])
     if by == "composition":
         groups = np.where(data.column("n_elements") >= 3, data.column("system"), groups)
     validated = _lowest(_shuffled(groups, seed + 1), first & ~tested, validation) & ~tested
-    split = Split(*map(np.flatnonzero, (~tested & ~validated, validated & first, tested & first)))
+    others = validated & ~first & ~data.column(BOUND)
+    split = Split(*map(np.flatnonzero, (~tested & ~validated, validated & first, tested & first, others)))
     if not (first[split.train].any() and len(split.validation)):
         n_groups = len(np.unique(groups[first]))
         raise InputError(

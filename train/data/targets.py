@@ -13,14 +13,15 @@ from featurize.io.tables.columns import E_FORM_NAMES, FORMULA_NAMES, numbers, pl
 from featurize.io.tables.units import EnergyUnit, energies_per_atom, header_unit, parse_unit, typed_header
 from featurize.options import option
 from train.data.dataset import TARGET
+from train.data.relaxations import COLUMNS, ENERGY, holds_relaxations
 
 #: Columns that `with_target` adds beside `TARGET`: each energy as the table gives it, and in which unit.
 AS_TYPED, UNIT = "__as_typed", "__unit"
 
 
 def layout_with_target(layout: Layout, target: str | None) -> Layout:
-    """Read the named column too, or else the usual names for a formation energy; and any formula."""
-    look_for = (*layout.look_for, *FORMULA_NAMES)
+    """Read the named column too, or else the usual names for a formation energy; any formula, and any relaxation."""
+    look_for = (*layout.look_for, *FORMULA_NAMES, *COLUMNS)
     if target:
         return replace(layout, keep=(target,), look_for=look_for)
     return replace(layout, look_for=(*look_for, *E_FORM_NAMES))
@@ -28,6 +29,7 @@ def layout_with_target(layout: Layout, target: str | None) -> Layout:
 
 def with_target(chunk: Chunk, target: str | None, unit: str | None = None) -> Chunk:
     """Put the energies under `TARGET`, converted from `unit`, or else from the one that their header states."""
+    target = target or (ENERGY if holds_relaxations(chunk) else None)
     name = target or next((name for name in E_FORM_NAMES if name in chunk.columns.columns), None)
     advice = f"Name the energies with {option('target')}."
     name = name or require_column(chunk.header, [TARGET], chunk.origin, advice)

@@ -6,7 +6,7 @@ import logging
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -31,12 +31,22 @@ from train.storage.model import Model
 
 log = logging.getLogger(__name__)
 _MAX_VALIDATION_ROWS = 10_000
+_MAX_CALIBRATION_ROWS = 50_000
 _SCALING_ROWS = 100_000
 
 
 def outputs(data: Dataset, weights: Weights, rows: Ints) -> Output:
     """A one-scale network's float32 output for these rows."""
     return ForwardPass(Network(data.architecture), weights).over(data.pieces(rows))
+
+
+class HeldOut(NamedTuple):
+    """The rows that the spread is calibrated on."""
+
+    output: Output
+    errors: Floats
+    source: Ints
+    target_std: Floats  #: NaN unless a force field gave the energy
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,25 @@ class TrainingRun:
         mean_energy = float(self.data.column(TARGET)[first].mean())
         sample = _at_most(rows, _SCALING_ROWS)
         return self.network.initial_weights(self.recipe.seed, mean_energy, lambda: self.data.inputs(sample))
+
+    def weights_from(self, trained: Weights) -> Weights:
+        """A trained model's, with zeros for the outputs of any further energy scales."""
+        shapes = self.network.shapes
+        gaps = {name: np.subtract(shape, trained[name].shape) for name, shape in shapes.items()}
+        return {name: np.pad(trained[name], [(0, n) for n in gap]) for name, gap in gaps.items()}
+
+    def held_out(self, weights: Weights) -> HeldOut:
+        """The validation rows, and those of their groups in the other data sets of the first one's scale."""
+        output, errors = self.validate(weights)
+        rows = _at_most(self.split.validation, _MAX_VALIDATION_ROWS)
+        scales = np.array(self.source_scales)[self.data.column("source")[self.split.calibration]]
+        if len(others := self.split.calibration[scales == 0]):
+            others = _at_most(others, _MAX_CALIBRATION_ROWS)
+            further = outputs(self.data, weights, others)
+            output = jax.tree.map(lambda *parts: np.concatenate(parts), output, further)
+            errors = np.concatenate([errors, further.e_form[:, 0] - self.data.column(TARGET)[others]])
+            rows = np.concatenate([rows, others])
+        return HeldOut(output, errors, self.data.column("source")[rows], self.data.column("target_std")[rows])
 
     def validate(self, weights: Weights) -> tuple[Output, Floats]:
         """The output and errors on the validation rows."""

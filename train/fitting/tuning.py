@@ -57,7 +57,8 @@ class Tuning:
             corrections.append(correction)
         validated = slice(len(split.validation))
         output = jax.tree.map(lambda array: array[validated], output)
-        weights |= as_weights(corrections) | fit_spread(output, errors[validated])
+        target_std = self.data.column("target_std")[split.validation]
+        weights |= as_weights(corrections) | fit_spread(output, errors[validated], target_std)
         return Tuned(weights, history, errors[validated])
 
     def predict(self, weights: Weights, rows: Ints) -> Floats:

@@ -21,6 +21,11 @@ def scores(errors: Floats) -> dict[str, Any]:
     return {"rows": len(errors), "mae": round(mae, 5), "rmse": round(rmse, 5)}
 
 
+def base_for_card(base: Model) -> dict[str, Any]:
+    """The record of the model that another started from."""
+    return {"name": Path(base.name).name, "digest": base.digest, "card": base.card}
+
+
 def write_card(model: Model, history: History, folder: Path) -> None:
     """CARD.md, the learning curve by epoch and by step, and its plot."""
     sections = [f"# {folder.resolve().name}", f"Formation energy in eV/atom, on the `{model.energy_scale}` scale."]

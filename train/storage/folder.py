@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from featurize.crystals.arrays import Floats
+from featurize.crystals.arrays import Floats, Ints
 from featurize.crystals.elements import N_ELEMENTS, NUMBERS, SYMBOLS
 from featurize.errors import InputError, first_line
 from featurize.graphs.encoding import ENCODINGS
@@ -27,6 +27,7 @@ SCRATCH = ".training"
 SHIPPED = Path(__file__).parents[1] / "weights"
 #: Bytes of arrays in one folder, decompressed. IRNet-17 has 12 MB.
 MAX_MODEL_BYTES = 1 << 30
+_MANY_KEYS = 200_000
 _DAMAGE = (
     OSError,
     ValueError,
@@ -63,7 +64,9 @@ def save_model(model: Model, folder: Path) -> None:
         replacing(folder / COMPOSITIONS) as compositions_path,
     ):
         np.savez(weights_path, allow_pickle=False, **arrays)
-        np.savez(compositions_path, allow_pickle=False, keys=model.fitted_compositions)
+        np.savez(
+            compositions_path, allow_pickle=False, dft=model.dft_compositions, **_shortened(model.fitted_compositions)
+        )
         manifest_path.write_text(json.dumps(manifest, indent=1) + "\n", "utf-8")
 
 
@@ -86,11 +89,12 @@ def load_model(model: str | Path | Model) -> Model:
     with _reading(name, MANIFEST):
         manifest = _read_manifest(folder / MANIFEST, name)
     with _reading(name, COMPOSITIONS):
-        compositions = _read_arrays(folder / COMPOSITIONS)["keys"]
+        seen = _read_arrays(folder / COMPOSITIONS)
+        fitted = _whole_keys(seen)
     with _reading(name, WEIGHTS):
         weights = {key: _widened(array) for key, array in _read_arrays(folder / WEIGHTS).items()}
     with _reading(name, MANIFEST):
-        stored = _model_from(manifest, name, weights, compositions)
+        stored = _model_from(manifest, name, weights, fitted, seen.get("dft", fitted))
         is_first = manifest["format_version"] == 1
         digest = version_1.digest(stored, manifest["architecture"]) if is_first else stored.digest
         if digest != manifest["digest"]:
@@ -137,7 +141,7 @@ def _read_manifest(path: Path, name: str) -> dict[str, Any]:
     return manifest
 
 
-def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats], compositions: Floats) -> Model:
+def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats], fitted: Ints, dft: Ints) -> Model:
     counts = np.zeros(N_ELEMENTS, np.int64)
     for symbol, count in manifest["elements"].items():
         counts[NUMBERS[symbol]] = count
@@ -148,7 +152,8 @@ def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats],
         energy_scale=str(manifest["energy_scale"]),
         weights=weights,
         element_counts=counts,
-        fitted_compositions=compositions,
+        fitted_compositions=fitted,
+        dft_compositions=dft,
         finetune_elements=tuned and tuple(NUMBERS[symbol] for symbol in tuned),
         card=dict(manifest["card"]),
         probes={probe: float(energy) for probe, energy in manifest["probes"].items()},
@@ -171,6 +176,23 @@ def _architecture_from(manifest: dict[str, Any], name: str) -> Architecture:
         settings["widths"] = tuple(settings["widths"])
         return classes[kind](**settings)
     raise InputError(f"{name}: needs {lacking}, which this release lacks; upgrade irnet-screen")
+
+
+def _shortened(keys: Ints) -> dict[str, Ints]:
+    """Many sorted hashes share their top 16 bits with their neighbours, so those are stored once for each run."""
+    if len(keys) < _MANY_KEYS:
+        return {"keys": keys}
+    quarters = np.asarray(keys, "<u8").view("<u2").reshape(-1, 4)
+    return {"low": quarters[:, :3], "runs": np.bincount(quarters[:, 3]).astype(np.uint32)}
+
+
+def _whole_keys(arrays: dict[str, Ints]) -> Ints:
+    if "keys" in arrays:
+        return arrays["keys"]
+    if arrays["runs"].sum() != len(arrays["low"]):
+        raise ValueError("its arrays do not fit each other")
+    top = np.repeat(np.arange(len(arrays["runs"]), dtype="<u2"), arrays["runs"])
+    return np.column_stack([arrays["low"], top]).view("<u8").ravel()
 
 
 def _narrowed(array: Floats) -> Floats:

@@ -27,6 +27,8 @@ class Model:
     weights: dict[str, Floats]
     element_counts: Ints  #: training rows that hold each element
     fitted_compositions: Ints  #: the sorted composition keys of all rows that it was fitted to
+    #: the same for its data sets' rows, held out or not, whose energy is DFT's or measured and not a force field's
+    dft_compositions: Ints
     finetune_elements: tuple[int, ...] | None = None  #: None if its energy scale holds for all that it knows
     card: dict[str, Any] = field(default_factory=dict)
     probes: dict[str, float] = field(default_factory=dict)  #: its energies of the probe crystals when it was trained
