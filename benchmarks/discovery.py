@@ -20,7 +20,6 @@ from benchmarks.pages import DOCS, fill, markdown
 from benchmarks.timing import command
 from featurize import parse_formulas, read_crystals
 from screen.evaluation.metrics import calibration_error
-from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
 from train.networks.functional import Network
 
 
@@ -49,7 +48,7 @@ class Run(NamedTuple):
         return " ".join((self.model, *self.options))
 
 
-#: Each adds a row to the tables and a point to the figure. The first is the default, whose calibration is shown.
+#: Each adds a row to the tables and a point to the figure. The first is the default.
 OURS = (Run("site-irnet-mp"), Run("irnet-mp"))
 #: By column of the truth. Parameters are from Matbench Discovery's model cards, and hours from its published runs.
 PUBLISHED = {
@@ -73,7 +72,9 @@ def predict(run: Run, data: Path) -> tuple[pl.DataFrame, Entry]:
         output = Path(scratch, "p.parquet")
         options = ("--model", run.model, *run.options, "--hull", data / "mp_hull_2022.csv", "-o", output)
         seconds, _ = command("screen", "run", data / "wbm_initial.parquet", *options)
-        predictions = pl.read_parquet(output, columns=["material_id", "formula", "e_form_pred", "p_stable"])
+        predictions = pl.read_parquet(
+            output, columns=["material_id", "formula", "e_form_pred", "e_form_std", "p_stable"]
+        )
     model = train.load_model(run.model)
     size = sum(model.weights[key].size for key in Network(model.architecture).trainable) + run.other_parameters
     return predictions, Entry(f"`{run.name}`", size, seconds / 3600, run.relaxes, run.label_below)
@@ -130,23 +131,17 @@ def hulls_table(truth: pl.DataFrame, formulas: pl.Series, data: Path) -> str:
     return markdown(["model", "hull", "F1 of `stable_pred`", "precision"], rows)
 
 
-def calibration_rows(rows: pl.DataFrame, share: float) -> list[list[object]]:
-    """Promised and found hits, as WBM is and with its stable rows thinned to a blind enumeration's."""
-    chances, stable = rows["p_stable"].to_numpy(), (rows["e_above_hull"].round(3) <= 0).to_numpy()
-    kept = BLIND_SHARE / (1 - BLIND_SHARE) * (~stable).sum() / stable.sum()
-    thin = ~stable | (np.random.default_rng(0).random(len(stable)) < kept)
-    cases = {
-        "as it is": (chances, stable),
-        "thinned to 1%": (chances[thin], stable[thin]),
-        "thinned, with the blind prior": (p_stable_if_blind(chances[thin]), stable[thin]),
-    }
+def calibration_table(truth: pl.DataFrame, runs: dict[str, pl.DataFrame], top_k: int) -> str:
+    """How well each run's spread covers its errors, and the hits that its best rows promise and hold."""
     table = []
-    for label, (promised, found) in cases.items():
-        best = np.argsort(-promised)[: round(share * len(promised))]
-        table.append(
-            [label, calibration_error(promised, found), len(best), round(promised[best].sum()), int(found[best].sum())]
-        )
-    return table
+    for name, predictions in runs.items():
+        rows = truth.join(predictions, on="material_id").drop_nulls("p_stable").sort("p_stable", descending=True)
+        chances, stable = rows["p_stable"].to_numpy(), (rows["e_above_hull"].round(3) <= 0).to_numpy()
+        covered = ((rows["e_form_pred"] - rows["e_form"]).abs() <= 2 * rows["e_form_std"]).mean()
+        hits = [round(counted.sum()) for counted in (chances[:top_k], stable[:top_k], chances, stable)]
+        table.append([f"`{name}`", covered, calibration_error(chances, stable), *hits])
+    shortlist = [f"best {top_k:,} promise", "hold"]
+    return markdown(["model", "within 2 `e_form_std`", "calibration error", *shortlist, "all promise", "hold"], table)
 
 
 def draw(truth: pl.DataFrame, entries: dict[str, Entry]) -> None:
@@ -184,9 +179,7 @@ def main(folder: str) -> None:
         scores=scores_table(truth, entries, runs, round(share * len(truth))),
         subsets=subsets_table(truth, entries, default["formula"], data),
         hulls=hulls_table(truth, default["formula"], data),
-        calibration=markdown(
-            ["WBM", "calibration error", "shortlist", "promised", "stable"], calibration_rows(default, share)
-        ),
+        calibration=calibration_table(truth, runs, round(share * len(truth))),
     )
 
 

@@ -1,53 +1,78 @@
-"""Print the two shares of screen/stability.py, from Materials Project alone.
+"""Print the constants of `screen/predictions/stability.py`, and `REAL_CHANCE` of `screen/pipeline/second_stage.py`.
 
-    python scripts/fit_stability.py DATA_FOLDER
+    python -m scripts.fit_stability DATA_FOLDER LABELS_FOLDER [MODEL]
 
-The default model's validation rows, on borrowed geometry, are screened against a hull that lacks
-their chemical systems. A logistic intercept then says for which share of stable candidates the
-plain Laplace chance is calibrated.
+They are fitted to the labels of the chemical systems that the model's training held out. A draw of the
+force field's own error is added to each label, so that the chance is one of DFT's agreeing.
 """
 
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, logit
+import polars as pl
+from scipy.optimize import minimize
 
-from featurize.io.layouts import Layout
-from featurize.io.source import Source
-from screen import Hull, load_hull
-from screen.predictions.stability import laplace_chance
+import screen
+from featurize import read_crystals
+from featurize.crystals.arrays import Bools
+from screen.predictions.schema import RELAXATION_FAILED
+from screen.predictions.stability import FITTED, ChanceCurve
 from train import load_model
-from train.data.dataset import TARGET, Cleaning, build_dataset
-from train.data.exclusions import excluded_keys
-from train.data.splits import split_rows
-from train.fitting.training_run import TrainingRun
-from train.prediction.spread import predict_spread
+from train.data.dataset import among
+from train.prediction.spread import label_errors
+
+#: The share of the force field's hits that `run --relax` should reach, by the kind of label.
+RECALL = {"substituted": 0.995, "decorated": 0.95}
+_DRAWS = 8
 
 
-def main(data: str, scratch: str) -> None:
-    model, source = load_model("site-irnet-mp"), Source(Path(data, "mp.parquet"), Layout(keep=(TARGET,)))
-    cleaning = Cleaning(excluded=excluded_keys([Path(data, "expt_kim2017.csv")], [source], 2))
-    rows = build_dataset([(source.name, source.chunks(2))], model.architecture, Path(scratch), cleaning, 2)
-    split = split_rows(rows, "composition", 0, 0.025, 0.03)  # as scripts/rebuild_models.sh
-    held_out = rows.compositions.take(split.validation)
-    assert not np.isin(held_out.keys(), model.fitted_compositions).any()
-    output, errors = TrainingRun(model.architecture.pretraining(), rows, split).validate(model.weights)
+def held_out(labels: pl.DataFrame, model: str) -> Bools:
+    """The labels of three or more elements from whose chemical system the model saw nothing."""
+    content = read_crystals(labels).compositions
+    systems = content.system_keys()
+    seen = among(content.keys(), load_model(model).fitted_compositions)
+    return (content.n_elements > 2) & ~np.isin(systems, systems[seen])
 
-    known = load_hull(Path(data, "mp_hull_2022.csv"))
-    gone = np.isin(known.phases.system_keys(), held_out.system_keys()[held_out.n_elements > 2])
-    kept = np.flatnonzero(~gone & ~np.isin(known.phases.keys(), held_out.keys()))
-    above = rows.column(TARGET)[split.validation] - Hull("", "", known.phases.take(kept), known.e_form[kept]).energy(
-        held_out
+
+def fitted_curve(rows: pl.DataFrame) -> ChanceCurve:
+    """By maximum likelihood."""
+    errors = label_errors(np.tile(rows["label_std"], (_DRAWS, 1)))
+    stable = (rows["label"].to_numpy() + errors <= 0).mean(axis=0)
+
+    def surprise(parameters: np.ndarray) -> float:
+        chance = ChanceCurve(*parameters)(rows["e_above_hull_pred"].to_numpy(), rows["e_form_std"].to_numpy())
+        chance = chance.clip(1e-12, 1 - 1e-12)
+        return float(-np.mean(stable * np.log(chance) + (1 - stable) * np.log1p(-chance)))
+
+    return ChanceCurve(*minimize(surprise, FITTED, method="Nelder-Mead").x.round(2).tolist())
+
+
+def main(data: str, folder: str, model: str = "site-irnet-mp") -> None:
+    labels = pl.read_parquet(Path(folder, "*.parquet")).filter(pl.col("relaxed") & ~RELAXATION_FAILED)
+    labels = labels.filter(held_out(labels, model))
+    given = labels.select("material_id", "species", lattice="initial_lattice", frac_coords="initial_frac_coords")
+    rows = screen.run(given, model=model, hull=Path(data, "mp_hull_2022.csv")).lazy().collect()
+    rows = rows.with_columns(labels["kind"], label=labels["e_above_hull_pred"], label_std=labels["e_form_std"])
+    rows = rows.drop_nulls(["e_above_hull_pred", "label"])
+    curve = fitted_curve(rows)
+    rows = rows.with_columns(p_stable=curve(rows["e_above_hull_pred"].to_numpy(), rows["e_form_std"].to_numpy()))
+    hits = rows.filter(pl.col("label") <= 0)
+    thresholds = [np.quantile(hits.filter(kind=kind)["p_stable"], 1 - share) for kind, share in RECALL.items()]
+    print(f"FITTED = {curve}")
+    print(f"REAL_CHANCE = {min(thresholds):.2g}")
+
+    error = (pl.col("e_above_hull_pred") - pl.col("label")).abs()
+    likely = pl.col("p_stable") >= 0.3
+    by_kind = rows.group_by("kind").agg(
+        rows=pl.len(),
+        mae=error.mean(),
+        within_two_std=(error <= 2 * pl.col("e_form_std")).mean(),
+        promised=pl.col("p_stable").filter(likely).sum(),
+        confirmed=(pl.col("label") <= 0).filter(likely).sum(),
     )
-    odds, share = logit(laplace_chance(above + errors, predict_spread(model.weights, output))), (above <= 0).mean()
-    shift = brentq(lambda shift: expit(odds + shift).mean() - share, -5, 5)
-    print(f"NEUTRAL_SHARE = {expit(logit(share) - shift):.2f}")
-    print(f"TYPICAL_SHARE = {len(known.phases) / source.count():.2f}")
+    print(by_kind.sort("kind"))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(sys.argv[1], folder)
+    main(*sys.argv[1:])

@@ -34,6 +34,7 @@ _ANGLES_AT = 30
 EDGE_WIDTH = _ANGLES_AT + 3 * ORDERS
 #: Moments follow those columns: the harmonics of degrees 1 and 2, for a push and then for a pull.
 N_HARMONICS = 8
+DEGREES = (0, 3, N_HARMONICS)  #: where the harmonics of each start, and where the last end
 MOMENTS_WIDTH = 2 * N_HARMONICS
 #: The push falls off with the strain as a Morse potential's does, at about this rate, up to a limit.
 _STIFFNESS, _MOST_PUSH = 4.0, 3.0

@@ -1,6 +1,7 @@
 """From a predicted energy and its spread to a place against the hull."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,33 +27,28 @@ FLAGS = (
     "trivalent_yb",
     "too_many_elements",
 )
-# A chance of stability depends on the share of stable crystals among the candidates.
-# `scripts/fit_stability.py` finds the first two from Materials Project alone.
-NEUTRAL_SHARE = 0.36  #: where the plain Laplace chance is calibrated, on validation rows
-TYPICAL_SHARE = 0.24  #: among the crystals that people have chosen to compute; `p_stable` assumes it
-BLIND_SHARE = 0.01  #: in a blind enumeration
 
 
-def laplace_chance(e_above_hull: Floats, std: Floats) -> Floats:
-    """The chance that a Laplace error of this standard deviation leaves the crystal on or below the hull."""
-    tail = np.exp(-np.sqrt(2) * np.abs(e_above_hull) / std) / 2
-    return np.where(e_above_hull > 0, tail, 1 - tail)
+class ChanceCurve(NamedTuple):
+    """ln(odds) = offset − steepness · asinh(distance / (width · std)) − wariness · std.
+
+    The odds fall as a power of the distance, because a few errors are far larger than their spread
+    says. A large spread lowers them further, because most candidates lie above the hull.
+    """
+
+    offset: float
+    steepness: float
+    width: float
+    wariness: float  #: per eV/atom
+
+    def __call__(self, e_above_hull: Floats, std: Floats) -> Floats:
+        """The chance of lying on or below the hull."""
+        log_odds = self.offset - self.steepness * np.arcsinh(e_above_hull / (self.width * std)) - self.wariness * std
+        return np.asarray(0.5 + 0.5 * np.tanh(log_odds / 2))
 
 
-def _with_prior(chance: Floats, assumed: float, share: float) -> Floats:
-    """Bayes' rule: a chance that holds where `assumed` of the candidates are stable, for another share."""
-    odds = share / (1 - share) * (1 - assumed) / assumed
-    return odds * chance / (odds * chance + 1 - chance)
-
-
-def p_stable(e_above_hull: Floats, std: Floats) -> Floats:
-    """The chance of lying on or below the hull, for candidates that were chosen with care."""
-    return _with_prior(laplace_chance(e_above_hull, std), NEUTRAL_SHARE, TYPICAL_SHARE)
-
-
-def p_stable_if_blind(chance: Floats) -> Floats:
-    """`p_stable` for a blind enumeration."""
-    return _with_prior(chance, TYPICAL_SHARE, BLIND_SHARE)
+#: By `scripts/fit_stability.py`, to the force field's labels of chemical systems that the default model never saw.
+FITTED = ChanceCurve(offset=0.17, steepness=3.85, width=1.69, wariness=6.33)
 
 
 def parse_flags(cells: pl.Series) -> dict[str, Bools]:
@@ -101,6 +97,6 @@ def hull_columns(
         "e_hull_ref": pl.Series(e_hull, nan_to_null=True),
         "e_above_hull_pred": above,
         "stable_pred": above <= 0,
-        "p_stable": pl.Series(p_stable(e_form - e_hull, std), nan_to_null=True),
+        "p_stable": pl.Series(FITTED(e_form - e_hull, std), nan_to_null=True),
         "flags": _flags_column({**flags, **found}, predicted),
     }

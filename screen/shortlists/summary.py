@@ -8,7 +8,6 @@ import polars as pl
 from featurize.io.counting import listed_counts
 from featurize.options import option
 from screen.predictions.schema import RELAXATION_FAILED, has_relaxation, is_relaxed
-from screen.predictions.stability import BLIND_SHARE, p_stable_if_blind
 from screen.shortlists.cutting import Cut, best_formulas
 
 _BEST = Cut(top=10)
@@ -89,16 +88,11 @@ def _padded(cells: list[str], alignment: str) -> list[str]:
 
 
 def expectation(rows: pl.DataFrame) -> list[str]:
-    """How many of a shortlist DFT should confirm. That depends on how the candidates were made."""
+    """How many of a shortlist DFT should confirm."""
     chances = rows.filter(~RELAXATION_FAILED)["p_stable"].drop_nulls().to_numpy()
     if not len(chances):
         return [f"Shortlisted {len(rows):,}."]
-    if_blind = max(p_stable_if_blind(chances).sum(), 1)
-    return [
-        f"Shortlisted {len(rows):,}. Expect DFT to confirm at most about {chances.sum():,.0f} if the candidates are "
-        "substitutions of similar elements into stable crystals, and at most about "
-        f"{if_blind:,.0f} if they are a blind enumeration ({BLIND_SHARE:.0%} stable)."
-    ]
+    return [f"Shortlisted {len(rows):,}. Expect DFT to confirm about {chances.sum():,.0f}."]
 
 
 def unmatched_remark(rows: pl.DataFrame) -> list[str]:

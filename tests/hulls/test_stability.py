@@ -3,43 +3,44 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import laplace
 
 import screen
 from featurize import parse_formulas
-from screen.predictions import stability
-from screen.predictions.stability import FLAGS, hull_columns, p_stable, p_stable_if_blind, parse_flags
+from screen.predictions.stability import FITTED, FLAGS, ChanceCurve, hull_columns, parse_flags
+from scripts.fit_stability import fitted_curve
 
 CALCIUM_OXIDE = pl.DataFrame({"formula": ["CaO"], "e_form": [-3.3]})
 
 
-def odds(chance):
-    return chance / (1 - chance)
+@given(st.floats(-3, 3), st.floats(0.001, 0.3), st.floats(0.01, 0.5))
+def test_p_stable_falls_with_the_distance_and_is_never_certain(e_above_hull, further, std):
+    nearer, farther = FITTED(np.array([e_above_hull, e_above_hull + further]), np.full(2, std))
+    assert 1 > nearer > farther > 0
 
 
-@given(st.floats(-0.3, 0.3), st.floats(0.03, 0.5))
-def test_p_stable_is_a_laplace_chance_moved_by_bayes_rule(e_above_hull, std):
-    error = laplace(e_above_hull, std / np.sqrt(2))
-    assert error.std() == pytest.approx(std)
-    likelihood_ratio = odds(error.cdf(0)) / odds(stability.NEUTRAL_SHARE)
-    chance = p_stable(np.array([e_above_hull]), np.array([std]))
-    assert odds(chance) == pytest.approx(likelihood_ratio * odds(stability.TYPICAL_SHARE), rel=1e-6)
-    assert odds(p_stable_if_blind(chance)) == pytest.approx(likelihood_ratio * odds(stability.BLIND_SHARE), rel=1e-6)
+def test_the_curve_on_values_worked_by_hand():
+    # asinh(3/4) = ln 2, so there the odds are 2 to the power of minus the steepness.
+    curve = ChanceCurve(offset=1, steepness=3, width=2, wariness=10)
+    found = curve(np.array([0.0, 0.15, -0.15, np.nan]), np.full(4, 0.1))
+    assert found == pytest.approx([1 / 2, 1 / 9, 8 / 9, np.nan], nan_ok=True)
 
 
-def test_p_stable_on_values_worked_by_hand():
-    # On the hull the Laplace odds are 1, and the prior multiplies them by (24/76) / (36/64) = 32/57.
-    found = p_stable(np.array([0.0, -50.0, 50.0, np.nan]), np.full(4, 0.05))
-    assert found == pytest.approx([32 / 89, 1, 0, np.nan], nan_ok=True)
+def test_the_fit_finds_the_curve_that_the_labels_were_drawn_from():
+    rng = np.random.default_rng(0)
+    distance, std = rng.uniform(-0.2, 0.2, 20_000), rng.uniform(0.02, 0.2, 20_000)
+    chance = ChanceCurve(offset=0.3, steepness=2, width=0.7, wariness=5)(distance, std)
+    label = np.where(rng.random(len(std)) < chance, -1.0, 1.0)
+    rows = pl.DataFrame({"e_above_hull_pred": distance, "e_form_std": std, "label": label, "label_std": 0 * std})
+    assert np.abs(fitted_curve(rows)(distance, std) - chance).max() < 0.03
 
 
 def test_a_wider_spread_makes_p_stable_less_sure():
-    narrow, wide = (p_stable(np.array([-0.05, 0.05]), np.full(2, std)) for std in (0.02, 0.2))
+    narrow, wide = (FITTED(np.array([-0.05, 0.05]), np.full(2, std)) for std in (0.02, 0.2))
     assert narrow[0] > wide[0] > wide[1] > narrow[1]
 
 
 def test_the_p_stable_column_follows_from_the_rows_own_distance_and_spread(predictions):
-    expected = p_stable(predictions["e_above_hull_pred"].to_numpy(), predictions["e_form_std"].to_numpy())
+    expected = FITTED(predictions["e_above_hull_pred"].to_numpy(), predictions["e_form_std"].to_numpy())
     assert predictions["p_stable"].to_numpy() == pytest.approx(expected)
 
 

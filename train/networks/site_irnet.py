@@ -1,6 +1,7 @@
 """Site-IRNet: IRNet's residual layers applied to each site, reading its Voronoi neighbours."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 from featurize.crystals import elements
 from featurize.crystals.arrays import Floats, Ints
 from featurize.graphs.encoding import Encoding, Inputs
-from featurize.graphs.site_graph import EDGE_WIDTH, N_HARMONICS
+from featurize.graphs.site_graph import DEGREES, EDGE_WIDTH, N_HARMONICS
 from train.networks.batching import GraphBatch
 from train.networks.layers import Counted, EnergyModule, Fixed, Output, dense
 from train.networks.recipes import Precision
@@ -45,14 +46,21 @@ def _normalised(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + NORM_FLOOR)
 
 
-def _moment_norms(gates: Float[Array, "edges gates"], graphs: GraphBatch) -> Float[Array, "nodes gates"]:
+def _gates(as_receiver: Array, as_sender: Array, columns: slice, graphs: GraphBatch) -> Float[Array, "edges width"]:
+    pairs = _pick(as_receiver[:, columns], graphs.receiver) + _pick(as_sender[:, columns], graphs.sender)
+    return jax.nn.hard_silu(pairs)
+
+
+def _moment_norms(as_receiver: Array, as_sender: Array, graphs: GraphBatch) -> Float[Array, "nodes norms"]:
     """How unevenly each node is pushed and pulled, which tells how much a relaxation has to gain."""
-    push, pull = jnp.split(jnp.asarray(graphs.edges)[:, EDGE_WIDTH:, None], 2, axis=1)
-    moments = push * gates[:, None, :MOMENT_CHANNELS] + pull * gates[:, None, MOMENT_CHANNELS:]
-    squares = jnp.square(_received(moments.reshape(-1, N_HARMONICS * MOMENT_CHANNELS), graphs))
-    by_order = jnp.split(squares, N_HARMONICS, axis=1)
-    by_degree = jnp.concatenate([sum(by_order[1:3], by_order[0]), sum(by_order[4:], by_order[3])], axis=1)
-    return jnp.sqrt(by_degree + MOMENT_FLOOR)
+    sides = slice(-2 * MOMENT_CHANNELS, -MOMENT_CHANNELS), slice(-MOMENT_CHANNELS, None)
+    # Left to itself, XLA computes the gates anew for each harmonic, which takes ten times as long.
+    push, pull = jax.lax.optimization_barrier([_gates(as_receiver, as_sender, side, graphs) for side in sides])
+    harmonics = jnp.asarray(graphs.edges)[:, EDGE_WIDTH:, None]
+    moments = harmonics[:, :N_HARMONICS] * push[:, None] + harmonics[:, N_HARMONICS:] * pull[:, None]
+    squares = jnp.unstack(jnp.square(_received(moments, graphs)), axis=1)
+    by_degree = [sum(squares[start + 1 : end], squares[start]) for start, end in pairwise(DEGREES)]
+    return jnp.sqrt(jnp.concatenate(by_degree, axis=1) + MOMENT_FLOOR)
 
 
 def _periodic_table() -> Floats:
@@ -85,11 +93,11 @@ class Block(nnx.Module):
 
     def __call__(self, h: Float[Array, "nodes width"], graphs: GraphBatch) -> Float[Array, "nodes width"]:
         x = _normalised(h)
-        pairs = _pick(self.as_receiver(x), graphs.receiver) + _pick(self.as_sender(x), graphs.sender)
-        gates, moment_gates = jnp.split(jax.nn.hard_silu(pairs), [self.filter.out_features], axis=1)
-        messages = _received(gates * self.filter(jnp.asarray(graphs.edges)[:, :EDGE_WIDTH]), graphs)
-        if moment_gates.size:
-            messages = jnp.concatenate([messages, _moment_norms(moment_gates, graphs)], axis=1)
+        as_receiver, as_sender = self.as_receiver(x), self.as_sender(x)
+        filters = self.filter(jnp.asarray(graphs.edges)[:, :EDGE_WIDTH])
+        messages = _received(_gates(as_receiver, as_sender, slice(filters.shape[1]), graphs) * filters, graphs)
+        if graphs.edges.shape[1] > EDGE_WIDTH:
+            messages = jnp.concatenate([messages, _moment_norms(as_receiver, as_sender, graphs)], axis=1)
         crystal = _pick(self.from_crystal(_crystal_mean(x, graphs)), graphs.row)
         return h + self.update(jax.nn.silu(self.own(x) + self.from_messages(messages) + crystal))
 

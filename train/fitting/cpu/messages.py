@@ -6,15 +6,13 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from featurize.crystals.arrays import Floats, Ints
-from featurize.graphs.site_graph import EDGE_WIDTH, N_HARMONICS
+from featurize.graphs.site_graph import DEGREES, EDGE_WIDTH, N_HARMONICS
 from featurize.runtime.compiling import inlined, subroutine
 from featurize.runtime.simd import SINGLE_WIDTH, instruction, intrinsic, load, single_zeros, store
 from train.fitting.cpu.layers import clear, hard_silu
 from train.networks.site_irnet import MOMENT_CHANNELS, MOMENT_FLOOR
 
 assert MOMENT_CHANNELS == SINGLE_WIDTH
-#: Where the harmonics of each degree start, and where the last end.
-_DEGREES = (0, 3, N_HARMONICS)
 
 
 class Edges(NamedTuple):
@@ -84,7 +82,7 @@ def send(edges: Edges, kept: Passing) -> None:
     for node in range(edges.n_nodes):
         for degree in range((pair_width - width) // MOMENT_CHANNELS):
             squares = single_zeros() + MOMENT_FLOOR
-            for order in range(_DEGREES[degree], _DEGREES[degree + 1]):
+            for order in range(DEGREES[degree], DEGREES[degree + 1]):
                 moment = load(kept.moments[node], order * MOMENT_CHANNELS)
                 squares = squares + moment * moment
             store(kept.messages[node], width + degree * MOMENT_CHANNELS, _root(squares))
@@ -100,7 +98,7 @@ def send_back(edges: Edges, kept: Passing, by: Passing) -> None:
         for degree in range((pair_width - width) // MOMENT_CHANNELS):
             at = width + degree * MOMENT_CHANNELS
             factor = load(by.messages[node], at) / load(kept.messages[node], at)
-            for order in range(_DEGREES[degree], _DEGREES[degree + 1]):
+            for order in range(DEGREES[degree], DEGREES[degree + 1]):
                 at = order * MOMENT_CHANNELS
                 store(by.moments[node], at, factor * load(kept.moments[node], at))
     for edge in range(len(edges.receiver)):
