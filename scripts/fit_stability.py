@@ -2,8 +2,8 @@
 
     python -m scripts.fit_stability DATA_FOLDER LABELS_FOLDER [MODEL]
 
-They are fitted to the labels of the chemical systems that the model's training held out. A draw of the
-force field's own error is added to each label, so that the chance is one of DFT's agreeing.
+They are fitted to the labels of the chemical systems that the model's training held out. Draws of the
+force field's own errors on Materials Project are added to each label, so that the chance is one of DFT's agreeing.
 """
 
 import sys
@@ -15,16 +15,16 @@ from scipy.optimize import minimize
 
 import screen
 from featurize import read_crystals
-from featurize.crystals.arrays import Bools
+from featurize.crystals.arrays import Bools, Floats
 from screen.predictions.schema import RELAXATION_FAILED
 from screen.predictions.stability import FITTED, ChanceCurve
+from scripts.fit_relaxed_spread import MAX_ABOVE_HULL
 from train import load_model
 from train.data.dataset import among
-from train.prediction.spread import label_errors
 
 #: The share of the force field's hits that `run --relax` should reach, by the kind of label.
 RECALL = {"substituted": 0.995, "decorated": 0.95}
-_DRAWS = 8
+_N_KNOWN, _MAX_SITES = 5000, 12
 
 
 def held_out(labels: pl.DataFrame, model: str) -> Bools:
@@ -35,12 +35,20 @@ def held_out(labels: pl.DataFrame, model: str) -> Bools:
     return (content.n_elements > 2) & ~np.isin(systems, systems[seen])
 
 
-def fitted_curve(rows: pl.DataFrame) -> ChanceCurve:
-    """By maximum likelihood."""
-    errors = label_errors(np.tile(rows["label_std"], (_DRAWS, 1)))
-    stable = (rows["label"].to_numpy() + errors <= 0).mean(axis=0)
+def force_field_errors(data: str) -> Floats:
+    """DFT less the force field, in its standard deviations. A few are far larger than a Laplace error's."""
+    known = pl.read_parquet(Path(data, "mp.parquet")).filter(pl.col("species").list.len() <= _MAX_SITES)
+    known = known.filter(pl.col("e_above_hull") < MAX_ABOVE_HULL).sample(_N_KNOWN, seed=0)
+    rows = screen.relax(known, hull="none", keep="e_form").lazy().filter("relaxed", flags="").collect()
+    return ((rows["e_form"] - rows["e_form_pred"]) / rows["e_form_std"]).to_numpy()
 
-    def surprise(parameters: np.ndarray) -> float:
+
+def fitted_curve(rows: pl.DataFrame, errors: Floats) -> ChanceCurve:
+    """By maximum likelihood. A label counts as stable with the share of the errors, of either sign, that leave it so."""
+    errors = np.sort(np.concatenate([errors, -errors]))
+    stable = np.searchsorted(errors, -rows["label"] / rows["label_std"]) / len(errors)
+
+    def surprise(parameters: Floats) -> float:
         chance = ChanceCurve(*parameters)(rows["e_above_hull_pred"].to_numpy(), rows["e_form_std"].to_numpy())
         chance = chance.clip(1e-12, 1 - 1e-12)
         return float(-np.mean(stable * np.log(chance) + (1 - stable) * np.log1p(-chance)))
@@ -55,7 +63,7 @@ def main(data: str, folder: str, model: str = "site-irnet-mp") -> None:
     rows = screen.run(given, model=model, hull=Path(data, "mp_hull_2022.csv")).lazy().collect()
     rows = rows.with_columns(labels["kind"], label=labels["e_above_hull_pred"], label_std=labels["e_form_std"])
     rows = rows.drop_nulls(["e_above_hull_pred", "label"])
-    curve = fitted_curve(rows)
+    curve = fitted_curve(rows, force_field_errors(data))
     rows = rows.with_columns(p_stable=curve(rows["e_above_hull_pred"].to_numpy(), rows["e_form_std"].to_numpy()))
     hits = rows.filter(pl.col("label") <= 0)
     thresholds = [np.quantile(hits.filter(kind=kind)["p_stable"], 1 - share) for kind, share in RECALL.items()]

@@ -1,46 +1,57 @@
 #!/usr/bin/env bash
 # Rebuilds the shipped models, or those named. Run it again after a kill and it resumes.
 #
-#     pip download crabnet==2.0.8 --no-deps --ignore-requires-python
-#     scripts/rebuild_models.sh DATA_FOLDER crabnet-2.0.8-*.whl [irnet-mp] [site-irnet-mp] [expt]
+#     scripts/rebuild_models.sh DATA_FOLDER [site-irnet-mp] [irnet-mp] [expt]
 #
 # docs/training.md says what DATA_FOLDER holds.
 set -euo pipefail
-data=$(realpath "$1") wheel=$(realpath "$2")
-shift 2
+data=$(realpath "$1")
+shift
 cd "$(dirname "$0")/.."
-mp="Materials Project, November 2023 (Jain et al., APL Materials 1, 011002, 2013; CC BY 4.0)."
+mp="Trained on Materials Project, November 2023 (Jain et al., APL Materials 1, 011002, 2013; CC BY 4.0)."
+taught="$mp
+Also on model-labelled data, not DFT: candidates relaxed with the force field Nequix-OAM (Koker, Kotak and
+Smidt, arXiv 2508.16067 and 2601.07742; MIT licence), which was trained on OMat24, sAlex and MPtrj.
+They hold no composition of WBM, of the measurements or of OQMD's ABO3 perovskites."
 
-irnet-mp() {
-  train pretrain "$data/mp.parquet" -o runs/irnet-mp --energy-scale mp2020 \
-    --exclude "$data/expt_kim2017.csv" --test-fraction 0.04 --validation-fraction 0.02 \
-    --optimizer muon --epochs 16 --batch-size 2048 --learning-rate 0.003 --precision bfloat16 \
-    --note "Trained on $mp"
+# pretrain NAME ARGUMENTS: unless runs/NAME is finished. The first data set is always Materials Project.
+pretrain() {
+  [ -e "runs/$1/model.json" ] || train pretrain "$data/mp.parquet" "${@:2}" -o "runs/$1" \
+    --energy-scale mp2020 --exclude "$data/expt_kim2017.csv" --precision bfloat16
+}
+
+# label MODEL N_BATCHES: the model chooses the candidates of the batches that runs/labels still lacks.
+label() {
+  python -m scripts.make_labels "$data" runs/labels "$1" "$2"
 }
 
 site-irnet-mp() {
-  python -m scripts.build_site_data "$data" "$wheel" runs/data
-  train pretrain "$data/mp.parquet" runs/data/{oqmd_heuslers,unlisted_substitutions}.parquet \
-    --energy-scale mp2020 --energy-scale oqmd --energy-scale mp2020 \
-    --weight 1 --weight 0.1 --weight 0.05 -o runs/site-irnet-mp --arch site-irnet \
-    --exclude "$data/expt_kim2017.csv" --test-fraction 0.03 --validation-fraction 0.025 \
-    --epochs 60 --batch-size 3072 --precision bfloat16 \
-    --note "Trained on $mp
-Outside data, less every composition of WBM and of the measurements: OQMD's A2BC intermetallics
-(Kirklin et al., npj Comput. Mater. 1, 15010, 2015), as packaged in CrabNet 2.0.8.
-Derived data, less the same: element substitutions of Materials Project crystals, with the 2022
-Materials Project hull plus 0.05 eV/atom as a soft lower bound. Those labels are a prior, not DFT."
+  local split=(--test-fraction 0.03 --validation-fraction 0.025)
+  [ -e runs/round-1/model.json ] || label site-irnet-mp 125
+  pretrain round-1 runs/labels --arch site-irnet "${split[@]}" --weight 1.2 --weight 1 --epochs 6 --batch-size 3072
+  label runs/round-1 200
+  pretrain site-irnet-mp runs/labels --from runs/round-1 "${split[@]}" --weight 2.8 --weight 1 \
+    --epochs 6 --batch-size 4096 --learning-rate 0.004 --note "$taught"
+}
+
+irnet-mp() {
+  local split=(--test-fraction 0.04 --validation-fraction 0.02)
+  pretrain irnet-dft "${split[@]}" --optimizer muon --epochs 16 --batch-size 2048 --learning-rate 0.003 --note "$mp"
+  label site-irnet-mp 200
+  pretrain irnet-round-1 runs/labels --from runs/irnet-dft "${split[@]}" --epochs 1 --batch-size 512 --learning-rate 0.0005
+  pretrain irnet-mp runs/labels --from runs/irnet-round-1 "${split[@]}" \
+    --epochs 2 --batch-size 1024 --learning-rate 0.0007 --note "$taught"
 }
 
 expt() {
-  train finetune "$data/expt_kim2017.csv" --structures "$data/mp.parquet" --id-column mpid \
-    --target "e_form expt" --energy-scale experiment --from site-irnet-mp -o runs/expt --folds 5 \
+  [ -e runs/expt/model.json ] || train finetune "$data/expt_kim2017.csv" --structures "$data/mp.parquet" \
+    --id-column mpid --target "e_form expt" --energy-scale experiment --from site-irnet-mp -o runs/expt --folds 5 \
     --note "Fine-tuned on measured enthalpies (Kim et al., Sci. Data 4, 170162, 2017)."
 }
 
-[ $# -gt 0 ] || set -- irnet-mp site-irnet-mp expt
+[ $# -gt 0 ] || set -- site-irnet-mp irnet-mp expt
 for name; do
-  [ -e "runs/$name/model.json" ] || "$name"
+  "$name"
   mkdir -p "train/weights/$name"
   cp "runs/$name"/{model.json,weights.npz,seen.npz,CARD.md,learning_curve.csv} "train/weights/$name"
 done

@@ -30,8 +30,8 @@ def test_the_fit_finds_the_curve_that_the_labels_were_drawn_from():
     distance, std = rng.uniform(-0.2, 0.2, 20_000), rng.uniform(0.02, 0.2, 20_000)
     chance = ChanceCurve(offset=0.3, steepness=2, width=0.7, wariness=5)(distance, std)
     label = np.where(rng.random(len(std)) < chance, -1.0, 1.0)
-    rows = pl.DataFrame({"e_above_hull_pred": distance, "e_form_std": std, "label": label, "label_std": 0 * std})
-    assert np.abs(fitted_curve(rows)(distance, std) - chance).max() < 0.03
+    rows = pl.DataFrame({"e_above_hull_pred": distance, "e_form_std": std, "label": label, "label_std": std / 10})
+    assert np.abs(fitted_curve(rows, np.ones(1))(distance, std) - chance).max() < 0.03
 
 
 def test_a_wider_spread_makes_p_stable_less_sure():

@@ -28,8 +28,8 @@ def test_it_equals_autodiff_to_bfloat16s_rounding(candidates, reads):
     room = Shape(n_rows + 3, len(graphs.nodes) + 5, len(graphs.edges) + 7)
     batch = jax.tree.map(lambda array: array[0], architecture.batching.pack(graphs, [slice(0, n_rows)], room))
     targets = Targets(
-        e_form=np.float32(rng.choice([-5, 5], room.rows)),
-        log_volume=np.float32(rng.choice([0, 8], room.rows)),
+        e_form=np.float32(rng.choice([-5, 5], room.rows, p=[0.2, 0.8])),
+        log_volume=np.float32(rng.choice([0, 8], room.rows, p=[0.8, 0.2])),
         is_lower_bound=rng.random(room.rows) < 0.3,
         scale=np.int32(rng.integers(2, size=room.rows)),
         weight=np.float32(batch.rows >= 0),

@@ -94,7 +94,7 @@ def test_expt_flags_oxides(candidates):
     assert not outside.filter(found["material_id"].str.starts_with("heusler")).any()
 
 
-@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.40, 0.11), ("site-irnet-mp", 0.625, 0.065)])
+@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.40, 0.11), ("site-irnet-mp", 0.715, 0.042)])
 def test_discovery_on_wbm(model, f1, mae, data):
     truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
     found = screen.evaluate(

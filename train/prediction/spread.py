@@ -15,9 +15,13 @@ _SMALLEST_ERROR = 1e-3
 
 
 def fit_spread(output: Output, errors: Floats, target_std: Floats | None = None) -> Weights:
-    """The arrays under "spread/". Errors are counted from DFT, so those of any labels are drawn and added."""
+    """The arrays under "spread/". Errors are counted from DFT, so those of any labels are drawn and added.
+
+    `target_std` is NaN for a row whose energy is DFT's own.
+    """
     inputs = _inputs(output).astype(float)
-    errors = errors if target_std is None else errors + label_errors(target_std)
+    if target_std is not None:
+        errors = errors + np.random.default_rng(0).laplace(scale=np.nan_to_num(target_std) / np.sqrt(2))
     errors = np.maximum(np.abs(errors), _SMALLEST_ERROR)
     centre = inputs.mean(axis=0)
     scale = inputs.std(axis=0) + 1e-2
@@ -39,11 +43,6 @@ def fit_spread(output: Output, errors: Floats, target_std: Floats | None = None)
         "limits": [np.quantile(reached, 0.005), reached.max() + 1],
     }
     return {f"spread/{name}": np.array(array, np.float32) for name, array in arrays.items()}
-
-
-def label_errors(target_std: Floats) -> Floats:
-    """A seeded draw of the force field's errors for labels of this standard deviation; 0 where that is NaN."""
-    return np.random.default_rng(0).laplace(scale=np.nan_to_num(target_std) / np.sqrt(2))
 
 
 def predict_spread(weights: Weights, output: Output) -> Floats:
