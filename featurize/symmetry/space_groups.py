@@ -21,12 +21,12 @@ def space_groups(crystals: Crystals) -> pl.Series:
     return pl.Series("space_group", [dataset and dataset.number for dataset in found], pl.Int64)
 
 
-def standard_cell(crystals: Crystals, row: int) -> Crystals:
-    """One crystal in its standard primitive cell, with exactly its space group's symmetry; as it is without one."""
+def standard_cell(crystals: Crystals, row: int, conventional: bool = False) -> Crystals:
+    """One crystal in its standard cell, primitive unless asked, made exactly symmetric; as it is without a group."""
     dataset = _analysed(crystals, row)
     if dataset is None:
         return crystals.take(np.array([row]))
-    cell = dataset.prim_std_cell
+    cell = dataset.std_cell if conventional else dataset.prim_std_cell
     offsets = offsets_of(np.array([cell.num_atoms]))
     return Crystals(np.array([cell.basis]), np.array(cell.numbers), np.array(cell.positions), offsets, np.zeros(1))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import screen
-from featurize.runtime.commands import given
+from featurize.runtime.commands import IdColumn, StructureColumn, given
 from screen.commands.options import EnergyScale, Flagged, Hulls, HullScale, Predictions, Threshold, Truth
 
 
@@ -21,6 +21,11 @@ def report(
     hull: Hulls = None,
     hull_scale: HullScale = None,
     energy_scale: EnergyScale = None,
+    structures: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="The candidates that were screened, to match and draw.")
+    ] = None,
+    id_column: IdColumn = None,
+    structure_column: StructureColumn = None,
 ) -> None:
     """Write one self-contained page about a run."""
     screen.report(**given(context))
