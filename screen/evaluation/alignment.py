@@ -12,6 +12,7 @@ from featurize.crystals.compositions import Compositions
 from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
 from featurize.options import option
+from screen.evaluation.truth import COLLECTED
 from screen.hulls.agreement import FAR, LEAST_SHARED, Agreement, comparable, exceeds, shared_formulas
 from screen.hulls.embedded import MP2020, embedded_hull
 from screen.hulls.hull import Hull
@@ -59,7 +60,7 @@ class Scales:
 
 def aligned(rows: pl.DataFrame, scales: Scales, name: str, origin: str) -> pl.DataFrame:
     """The rows with `e_form` and `e_form_pred` on our references, as far as their formulas show others."""
-    if not scales.may_be_mp2020 or not rows["formula"].count():
+    if not scales.may_be_mp2020 or COLLECTED in rows.columns or not rows["formula"].count():
         return rows
     compositions = parse_formulas(rows["formula"])
     agreement, doubt = _by_hull_energies(rows, compositions) or _by_shared_formulas(rows, compositions)

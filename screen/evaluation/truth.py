@@ -20,11 +20,13 @@ from featurize.io.tables.columns import (
 from featurize.io.tables.reading import Data, read_table
 from featurize.io.tables.units import energies_per_atom
 from featurize.options import option
-from screen.hulls.tables import FUNCTIONAL_NAMES, LOWEST_E_FORM, only_gga
+from screen.hulls.tables import COLLECTED_NAMES, FUNCTIONAL_NAMES, LOWEST_E_FORM, is_collected, only_gga
 
 log = logging.getLogger(__name__)
 _E_ABOVE_HULL_NAMES = ("e_above_hull", "e_above_hull_mp2020_corrected_ppd_mp", "energy_above_hull")
 UNIQUE = "unique_prototype"
+#: A column that the rows have if they are known to be on our references.
+COLLECTED = "collected"
 
 
 def read_truth(truth: Data, has_hull: bool, is_mp2020: bool) -> tuple[pl.DataFrame, str]:
@@ -33,7 +35,7 @@ def read_truth(truth: Data, has_hull: bool, is_mp2020: bool) -> tuple[pl.DataFra
     With a hull, `e_above_hull` may be null. On the mp2020 scale, rows of other functionals are left out.
     """
     expected = [*ID_NAMES, *E_FORM_NAMES, *_E_ABOVE_HULL_NAMES, *FORMULA_NAMES, *FUNCTIONAL_NAMES, UNIQUE]
-    table, origin = read_table(truth, expected, "the truth")
+    table, origin = read_table(truth, [*expected, *COLLECTED_NAMES], "the truth")
     table = only_gga(table, origin) if is_mp2020 else table
     rows = pl.DataFrame({"material_id": texts(table[require_column(table.columns, ID_NAMES, origin)])})
     formula = find_column(table.columns, FORMULA_NAMES, origin)
@@ -51,6 +53,8 @@ def read_truth(truth: Data, has_hull: bool, is_mp2020: bool) -> tuple[pl.DataFra
         rows = rows.with_columns(energies.alias(name))
     if unique := find_column(table.columns, [UNIQUE], origin):
         rows = rows.with_columns(truths(table[unique]).alias(UNIQUE))
+    if is_collected(table):
+        rows = rows.with_columns(pl.lit(True).alias(COLLECTED))
 
     complete = rows["material_id"].is_not_null() & rows["e_form"].is_finite().fill_null(False)
     if not has_hull:

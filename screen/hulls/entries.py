@@ -3,6 +3,7 @@
 Entries in files are read by their plain fields. `from_dict` would import whatever class a file names.
 """
 
+import logging
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -20,15 +21,18 @@ from featurize.errors import InputError, first_line
 from featurize.io.structures.dicts import decode_dict, pymatgen_structure
 from featurize.io.tables.columns import row_name
 from featurize.options import option
+from screen.energies.references import elemental_energies
 from screen.hulls.tables import ASK_FOR_GGA, OTHER_FUNCTIONAL, report_other_functionals
 
 if TYPE_CHECKING:
     from pymatgen.core import Composition, Structure
     from pymatgen.core.entries import Entry as PymatgenEntry
 
+log = logging.getLogger(__name__)
 _WHOLE = ("entry", "computed_structure_entry")
 _FIELDS = ("@class", "energy", "correction", "composition", "parameters", "data", "structure")
 ENTRY_NAMES = (*_WHOLE, *_FIELDS)
+_POTCAR_FIELDS = ("potcar_symbols", "potcar_spec")
 _BAD_ENTRY = (ValueError, LookupError, TypeError, AttributeError, SyntaxError)
 #: As in "PAW_PBE Yb_3 08Jul2013". Plain Yb has its 4f electrons in the valence.
 _OTHER_YTTERBIUM = re.compile(r"\bYb(?:_3)?\b")
@@ -118,14 +122,26 @@ def mp2020_energies(entries: Sequence[Entry], origin: str) -> tuple[Compositions
     report_other_functionals(len(entries) - len(kept), len(entries), origin)
     scheme = MaterialsProject2020Compatibility(check_potcar=False)
     totals = [entry.energy + (0 if entry.is_final else _mp2020_correction(entry, scheme)) for entry in kept]
-    return _from_elements(kept, totals, origin, ASK_FOR_GGA if len(kept) < len(entries) else "")
+    if len(kept) < len(entries):
+        return _from_elements(kept, totals, origin, ASK_FOR_GGA)
+    return _from_elements(kept, totals, origin, may_borrow=all(map(_has_mp_potentials, kept)))
+
+
+def _has_mp_potentials(entry: Entry) -> bool:
+    """Whether a computed entry names no POTCAR but Materials Project's, so that their elements fit its energy."""
+    named = re.findall(r"PBE (\w+)", str([entry.parameters.get(name) for name in _POTCAR_FIELDS]))
+    if entry.is_final or not any(map(entry.parameters.get, _POTCAR_FIELDS)):
+        return not entry.is_final
+    from pymatgen.io.vasp.sets import MPRelaxSet
+
+    return bool(named) and set(named) <= set(MPRelaxSet.CONFIG["POTCAR"].values())
 
 
 def _mp2020_correction(entry: Entry, scheme: Any) -> float:
     from pymatgen.entries.compatibility import CompatibilityError
     from pymatgen.entries.computed_entries import ComputedEntry, ComputedStructureEntry
 
-    potentials = [entry.parameters.get(name) for name in ("potcar_symbols", "potcar_spec")]
+    potentials = [entry.parameters.get(name) for name in _POTCAR_FIELDS]
     if other := _OTHER_YTTERBIUM.search(str(potentials)):
         raise InputError(
             f"{entry.place}: computed with the {other[0]} potential, while our models and the mp2020 scale "
@@ -148,9 +164,9 @@ def _mp2020_correction(entry: Entry, scheme: Any) -> float:
 
 
 def _from_elements(
-    entries: Sequence[Entry], totals: list[float], origin: str, advice: str = ""
+    entries: Sequence[Entry], totals: list[float], origin: str, advice: str = "", may_borrow: bool = False
 ) -> tuple[Compositions, Floats]:
-    """Count each energy from the lowest elemental entries."""
+    """Count each energy from the lowest elemental entries. With `may_borrow`, Materials Project's fill gaps."""
     phases = parse_formulas(pl.Series([entry.composition.formula for entry in entries]))
     if len(bad := np.flatnonzero((phases.n_elements == 0) | ~np.isfinite(totals))):
         raise InputError(f"{entries[bad[0]].place}: needs a composition of elements and a finite energy")
@@ -158,10 +174,20 @@ def _from_elements(
     pure = phases.n_elements == 1
     elemental = np.full(N_ELEMENTS, np.inf)
     np.minimum.at(elemental, phases.elements[phases.offsets[:-1][pure]], per_atom[pure])
-    if lacking := ", ".join(sorted({SYMBOLS[z] for z in phases.elements if np.isinf(elemental[z])})):
+    if may_borrow and (lacking := _lacking(phases, elemental)):
+        try:
+            elemental = np.where(np.isinf(elemental), elemental_energies(), elemental)
+            log.warning("%s: has no entry for %s, so Materials Project's energies are used.", origin, lacking)
+        except InputError as error:
+            advice = f"Materials Project's would do, but {error}"
+    if lacking := _lacking(phases, elemental):
         message = f"{origin}: total energies need an entry for each pure element; there is none for {lacking}. {advice}"
         raise InputError(message.strip())
     return phases, per_atom - phases.mean(elemental)
+
+
+def _lacking(phases: Compositions, elemental: Floats) -> str:
+    return ", ".join(sorted({SYMBOLS[z] for z in phases.elements if not np.isfinite(elemental[z])}))
 
 
 def _decoded(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """The `hull` option: names, files and objects made into one hull with a known energy scale."""
 
+import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ from screen.hulls.entries import (
 )
 from screen.hulls.hull import Hull
 from screen.hulls.scales import on_our_references
-from screen.hulls.tables import TABLE_NAMES, formation_energies, only_gga
+from screen.hulls.tables import TABLE_NAMES, formation_energies, is_collected, only_gga
 from screen.hulls.ytterbium import refuse_other_potential, without_other_potential
 from train.storage.model import scale_name
 
@@ -40,6 +41,7 @@ OneHull: TypeAlias = (
 #: As `load_hull` takes it. None is each function's own default.
 HullSpec: TypeAlias = "OneHull | Sequence[OneHull] | None"
 
+log = logging.getLogger(__name__)
 _DOWNLOADED = "mp-hull"
 _IN_MEMORY = "the hull"
 
@@ -68,7 +70,7 @@ def load_hull(hull: HullSpec = EMBEDDED, scale: str | Sequence[str] = ()) -> Hul
     if len(scales) not in (0, 1, len(specs)):
         raise InputError(f"give {option('hull_scale')} once, or once for each of the {len(specs)} hulls")
     stated = scales if len(scales) == len(specs) else (scales or [""]) * len(specs)
-    hulls = list(map(_load, specs, stated))
+    hulls = [_load(spec, name, is_alone=len(specs) == 1) for spec, name in zip(specs, stated, strict=True)]
     if len({one.energy_scale for one in hulls}) > 1:
         listed = ", ".join(f"{one.name} is on {one.energy_scale}" for one in hulls)
         raise InputError(f"hulls on different energy scales cannot be combined: {listed}")
@@ -112,7 +114,7 @@ def _holds_entry_objects(spec: Any) -> bool:
     return all(hasattr(item, "composition") and hasattr(item, "energy") for item in spec)
 
 
-def _load(spec: Any, stated: str) -> Hull:
+def _load(spec: Any, stated: str, is_alone: bool) -> Hull:
     if isinstance(spec, Hull):
         return spec
     if isinstance(spec, str) and spec == EMBEDDED:
@@ -123,7 +125,7 @@ def _load(spec: Any, stated: str) -> Hull:
         return replace(hull, name=spec, files=(spec,))
     if isinstance(spec, str) and not Path(spec).exists():
         raise InputError(f"{option('hull', spec)}: neither a file nor one of {EMBEDDED}, {_DOWNLOADED}, none")
-    hull, origin = _read(spec, stated)
+    hull, origin = _read(spec, stated, is_alone)
     if hull.energy_scale == MP2020:
         refuse_other_potential(hull, origin)
     if is_path(spec):
@@ -132,7 +134,7 @@ def _load(spec: Any, stated: str) -> Hull:
     return hull
 
 
-def _read(spec: Any, stated: str) -> tuple[Hull, str]:
+def _read(spec: Any, stated: str, is_alone: bool = False) -> tuple[Hull, str]:
     """The hull of one table or list of entries, and its name for messages."""
     spec = getattr(spec, "all_entries", spec)  # a PhaseDiagram
     if _holds_entry_objects(spec):
@@ -145,7 +147,11 @@ def _read(spec: Any, stated: str) -> tuple[Hull, str]:
     if holds_entries(table) and not find_column(table.columns, E_FORM_NAMES, origin):
         return _of_entries(table_entries(table, origin), origin, stated), origin
     hull = Hull("from memory", scale, *formation_energies(table, origin))
-    return on_our_references(hull, origin, is_certain=bool(stated)), origin
+    if not is_collected(table):
+        return on_our_references(hull, origin, is_certain=bool(stated)), origin
+    if is_alone:
+        log.warning("%s holds only your own phases; give %s too, for the known ones.", origin, option("hull", EMBEDDED))
+    return hull, origin
 
 
 def _of_entries(entries: list[Entry], origin: str, stated: str) -> Hull:

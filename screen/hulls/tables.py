@@ -13,11 +13,14 @@ from featurize.errors import InputError
 from featurize.io.layouts import NATIVE, Layout, to_chunk
 from featurize.io.tables.columns import E_FORM_NAMES, FORMULA_NAMES, find_column, require_column, row_name, texts
 from featurize.io.tables.units import energies_per_atom
+from screen.hulls.embedded import MP2020
 
 log = logging.getLogger(__name__)
 #: Columns that say how a row was computed. The first decides, since a mixed hull also moves its GGA rows.
 FUNCTIONAL_NAMES = ("thermo_type", "run_type", "energy_type", "functional")
-TABLE_NAMES = (*FORMULA_NAMES, *E_FORM_NAMES, *FUNCTIONAL_NAMES, *NATIVE)
+#: The columns that mark a table as `screen collect`'s.
+COLLECTED_NAMES = ("energy_scale", "e_correction")
+TABLE_NAMES = (*FORMULA_NAMES, *E_FORM_NAMES, *FUNCTIONAL_NAMES, *COLLECTED_NAMES, *NATIVE)
 #: eV/atom. No compound is known below -4.6.
 LOWEST_E_FORM = -6.0
 #: eV/atom. An element's phase may lie a little below the one that a table counts from.
@@ -27,6 +30,11 @@ ASK_FOR_GGA = (
     "Materials Project mixes GGA and r2SCAN energies by default; "
     'ask it for thermo_types=["GGA_GGA+U"] to get all those of the mp2020 scale.'
 )
+
+
+def is_collected(table: pl.DataFrame) -> bool:
+    """Whether `screen collect` wrote the table, which is then on the mp2020 scale and our references."""
+    return set(COLLECTED_NAMES) <= set(table.columns) and set(table["energy_scale"].drop_nulls()) == {MP2020}
 
 
 def only_gga(table: pl.DataFrame, origin: str) -> pl.DataFrame:

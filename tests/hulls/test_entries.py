@@ -1,6 +1,7 @@
 import copy
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 from pymatgen.analysis.phase_diagram import PDEntry, PhaseDiagram
@@ -9,6 +10,7 @@ from pymatgen.entries.compatibility import MaterialsProject2020Compatibility
 from pymatgen.entries.computed_entries import ComputedEntry, ComputedStructureEntry
 
 from featurize import InputError, parse_formulas
+from featurize.crystals.elements import N_ELEMENTS
 from screen import load_hull
 from screen.hulls.embedded import EMBEDDED_FILE
 
@@ -38,12 +40,16 @@ def given_as(request, tmp_path):
     return list if request.param == "objects" else save
 
 
-def test_total_energies_get_mp2020_corrections(entries, given_as):
+def test_total_energies_get_mp2020_corrections(entries, given_as, monkeypatch):
     before = copy.deepcopy([one.as_dict() for one in entries])
     assert energy(load_hull(given_as(entries)), "MgO") == pytest.approx(CORRECTED)
     assert [one.as_dict() for one in entries] == before
+    published = np.full(N_ELEMENTS, np.nan)
+    monkeypatch.setattr("screen.hulls.entries.elemental_energies", lambda: published)
     with pytest.raises(InputError, match="none for Mg"):
         load_hull(given_as(entries[1:]))
+    published[12] = entries[0].energy_per_atom + 0.2
+    assert energy(load_hull(given_as(entries[1:])), "MgO") == pytest.approx(CORRECTED - 0.1)
     with pytest.raises(InputError, match="row 4: this total energy cannot be given MP2020"):
         load_hull(given_as([*entries, entry("FeO", -14)]))
 
@@ -100,3 +106,9 @@ def test_entries_of_the_other_ytterbium_potential_are_refused(given_as):
     assert energy(load_hull(alloy("Yb_2")), "YbAl2") == pytest.approx(-1.1 / 3)
     with pytest.raises(InputError, match="row 3: computed with the Yb_3 potential"):
         load_hull(alloy("Yb_3"))
+
+
+def test_a_collected_table_is_taken_as_it_is(caplog):
+    table = pl.DataFrame({"formula": "MgO", "e_form": -2.5, "energy_scale": "mp2020", "e_correction": -0.3})
+    assert energy(load_hull(table), "MgO") == pytest.approx(-2.5)
+    assert "only your own phases" in caplog.text
