@@ -172,7 +172,7 @@ def main() -> None:
         tuned[row.name], scores = held_out["e_form_pred"].to_numpy(), card["scores"]
         random, new = (
             (scores["test"], scores["test_new_compositions"])
-            if "test_new_compositions" in scores
+            if card["split"]["by"] == "random"
             else ({}, scores["test"])
         )
         before, after = (with_interval(held_out[c].to_numpy() - truth, groups) for c in ("e_form_base", "e_form_pred"))
