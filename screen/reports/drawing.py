@@ -34,6 +34,7 @@ class Labels:
     def __init__(self, size: tuple[int, int], markers: Floats):
         self.shapes: list[str] = []
         self._size = np.array(size)
+        self._markers = markers
         self._centres = markers
         self._halves = np.full(markers.shape, float(_MARKER_RADIUS))
 
@@ -69,9 +70,17 @@ class Labels:
                         continue
                     self.keep_clear(leader)
                     self.shapes.append(path([leader], "leader"))
+                elif self._is_nearer_another(centres[free], half, point):
+                    continue
                 self.put(label, centres[free], name)
                 return True
         return False
+
+    def _is_nearer_another(self, centre: Floats, half: Floats, point: Floats) -> bool:
+        """A label without a line is taken for that of the nearest marker."""
+        outside = np.maximum(np.abs(np.vstack([point, self._markers]) - centre) - half, 0)
+        distances = np.linalg.norm(outside, axis=1)
+        return bool(distances.min() < distances[0] - 1)
 
     def _crosses_a_label(self, line: Floats) -> bool:
         is_label = self._halves[:, 1] > _MARKER_RADIUS

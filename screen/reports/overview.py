@@ -1,6 +1,7 @@
 """The top of the page: the run in words, and the figures that count all its rows."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,13 +30,13 @@ def summary(scored: Predictions, survey: Survey, chosen: pl.DataFrame, left_off:
     tally = survey.tally
     statuses = listed_counts(tally.statuses)
     facts = {"Candidates": f"{survey.n_rows:,} in {Path(scored.name).name}{': ' * bool(statuses)}{statuses}."}
-    if "model" in scored.record:
-        facts |= _provenance(scored)
+    facts |= _provenance(scored.record)
     if tally.n_relaxed:
         potential = scored.record.get("potential", "a force field")
         facts["Relaxed"] = f"{counted(tally.n_relaxed, 'was', 'were')} relaxed with {potential}."
         if tally.n_relaxed < tally.statuses["ok"] and survey.has_distances:
-            facts["Relaxed"] += f" Expect about {tally.expected_unrelaxed:,.0f} on or below the hull among the others."
+            expected = f"{tally.expected_unrelaxed:,.0f}"
+            facts["Relaxed"] += f" Of the other unflagged rows, expect about {expected} on or below the hull."
     if tally.flags:
         facts["Flagged"] = f"{listed_counts(tally.flags)}. " + (
             "These rows are included; failed relaxations are only in the shortlist, at its end."
@@ -53,13 +54,16 @@ def summary(scored: Predictions, survey: Survey, chosen: pl.DataFrame, left_off:
     return definitions(facts, "summary")
 
 
-def _provenance(scored: Predictions) -> dict[str, str]:
-    record = scored.record
-    release = f", irnet-screen {record['version']}" if "version" in record else ""
-    hull = f"{record['hull']}."
-    if record["hull"] == "embedded":
-        hull = f"embedded (Materials Project of 2019; {option('hull', 'mp-hull')} is newer and more complete)."
-    return {"Model": f"{record['model']}, energy scale {record['energy_scale']}{release}.", "Hull": hull}
+def _provenance(record: dict[str, Any]) -> dict[str, str]:
+    facts = {}
+    if "model" in record:
+        release = f", irnet-screen {record['version']}" if "version" in record else ""
+        facts["Model"] = f"{record['model']}, energy scale {record['energy_scale']}{release}."
+    if record.get("hull") == "embedded":
+        facts["Hull"] = f"embedded (Materials Project of 2019; {option('hull', 'mp-hull')} is newer and more complete)."
+    elif "hull" in record:
+        facts["Hull"] = f"{record['hull']}."
+    return facts
 
 
 def overview(survey: Survey) -> list[str]:

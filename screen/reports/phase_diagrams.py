@@ -15,7 +15,7 @@ from screen.reports.drawing import Labels, path, svg
 from screen.reports.markup import figure, section, shortened, text
 
 _DIAGRAMS = 4  # each of binaries and ternaries
-_MOST_CANDIDATES = 8  # formulas in one diagram
+_MOST_CANDIDATES = 5  # formulas in one diagram
 _LONGEST_LABEL = 24
 _SIZE = (360, 320)
 _TRIANGLE = np.array([[180.0, 26.0], [28.0, 289.0], [332.0, 289.0]])

@@ -21,7 +21,7 @@ _COLUMNS = {
     "e_above_hull_pred": ("above hull", "the predicted distance to the hull in eV/atom, negative below it"),
     "p_stable": ("chance stable", "the chance that DFT finds it on or below the hull"),
     "e_form_pred": ("formation energy", "predicted, in eV/atom; the force field's for a relaxed row"),
-    "e_form_std": ("± std", "the standard deviation of that energy, in eV/atom"),
+    "e_form_std": ("±std", "the standard deviation of that energy, in eV/atom"),
     "relaxed": ("relaxed", "whether a force field relaxed it"),
     "e_form_one_pass": ("one pass", "the formation energy that was predicted without relaxing, in eV/atom"),
     "space_group": ("space group", "its number, at a tolerance of 0.1 Å"),
@@ -45,7 +45,7 @@ def own_columns(chosen: pl.DataFrame) -> pl.DataFrame:
 
 def table(chosen: pl.DataFrame) -> str:
     """With an explanation of its columns. Those without a value are left out."""
-    rows = chosen.with_columns(rank=pl.int_range(1, pl.len() + 1))
+    rows = chosen.with_columns(pl.col("flags").str.replace_all(",", ", "), rank=pl.int_range(1, pl.len() + 1))
     names = [name for name in _COLUMNS if name in rows.columns and rows[name].cast(pl.String).ne("").any()]
     head = []
     for name in names:

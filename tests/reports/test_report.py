@@ -197,7 +197,7 @@ def test_the_saved_rows_are_safe_in_a_spreadsheet_and_select_takes_them(page, ro
 
 
 def test_crowded_hulls_name_every_phase(opened, tmp_path):
-    formulas = [f"{start}{n}O{n + 4}" for start in ("V", "Ti", "Ba2Ti", "Li2Mn", "Cs2Mo", "Na2P") for n in range(3, 11)]
+    formulas = [f"{start}{n}O{n + 4}" for start in ("V", "Ti", "Ba2Ti", "Li2Mn", "Cs2Mo", "Na2P") for n in range(3, 8)]
     run = pl.DataFrame({"material_id": formulas, "formula": formulas, "e_form_pred": -2.5, "e_form_std": 0.05})
     page = opened(screen.report(run, tmp_path / "crowded.html", hull="embedded", energy_scale="mp2020"))
     page.set_viewport_size({"width": 400, "height": 900})
