@@ -190,3 +190,14 @@ def test_inputs_that_hold_no_jobs_are_refused(tmp_path):
             screen.collect(given)
     with pytest.raises(InputError, match="is also an input"):
         screen.collect(tmp_path / "table.csv", tmp_path / "table.csv")
+
+
+def test_the_table_and_entries_without_elements_are_hulls_as_they_stand(tmp_path, caplog):
+    entries = [entry_of(job(tmp_path / "jobs" / kind, kind)) for kind in sorted(CRYSTALS)]
+    table = screen.collect(entries, tmp_path / "results.csv")
+    for given in (table, tmp_path / "results.csv", entries):
+        hull = screen.load_hull(given)
+        assert hull.energy_scale == "mp2020" and np.allclose(hull.e_form, table["e_form"], rtol=0, atol=1e-6)
+    assert "holds only your own phases" in caplog.text
+    with pytest.raises(InputError, match="Incompatible POTCAR"):
+        screen.load_hull([entry_of(job(tmp_path / "other", potentials={"Fe_pv": "PAW_PBE Fe 06Sep2000"}))])
