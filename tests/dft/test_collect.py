@@ -199,5 +199,5 @@ def test_the_table_and_entries_without_elements_are_hulls_as_they_stand(tmp_path
         hull = screen.load_hull(given)
         assert hull.energy_scale == "mp2020" and np.allclose(hull.e_form, table["e_form"], rtol=0, atol=1e-6)
     assert "holds only your own phases" in caplog.text
-    with pytest.raises(InputError, match="Incompatible POTCAR"):
+    with pytest.raises(InputError, match="none for Fe, O"):
         screen.load_hull([entry_of(job(tmp_path / "other", potentials={"Fe_pv": "PAW_PBE Fe 06Sep2000"}))])
