@@ -36,7 +36,8 @@ def test_the_second_round_shares_no_row_with_the_first(alloys, small_potential, 
     assert first["relaxed"].any() and first["n_duplicates"].to_list() == [1] * TOP
     assert first.select(RELAXATION_FAILED).to_series().is_sorted()
 
-    for folder, e_form, relaxed in zip(first["file"], first["e_form_pred"], screen.to_structures(first, alloys), strict=True):
+    structures = screen.to_structures(first, alloys)
+    for folder, e_form, relaxed in zip(first["file"], first["e_form_pred"], structures, strict=True):
         assert StructureMatcher(0.01, 0.01, 0.5).fit(Structure.from_file(tmp_path / "dft" / folder / "POSCAR"), relaxed)
         finish(tmp_path / "dft" / folder, e_form)
     (tmp_path / "dft" / first["file"][-1] / "vasprun.xml").unlink()
