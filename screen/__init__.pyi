@@ -1,4 +1,5 @@
 from .candidates.enumeration import enumerate_candidates as enumerate_candidates
+from .candidates.names import list_prototypes as list_prototypes
 from .conversion import to_atoms as to_atoms
 from .conversion import to_structures as to_structures
 from .dft.collecting import collect as collect
@@ -10,4 +11,5 @@ from .pipeline.running import relax as relax
 from .pipeline.running import run as run
 from .relaxation.calculator import Calculator as Calculator
 from .reports.page import report as report
+from .searches.searching import search as search
 from .shortlists.selection import select as select

@@ -56,12 +56,12 @@ def run(
     structure_column: StructureColumn = None,
 ) -> None:
     """Predict every candidate's energy and stability. Run the same command again to resume."""
-    screen.run(output=output or _default_output(shard), **given(context, "output"))
+    screen.run(output=output or default_output(shard), **given(context, "output"))
 
 
 def relax(context: typer.Context, output: Path | None, shard: str | None, **_: Any) -> None:
     """Relax every row with a force field, and write the relaxed structures and their energies."""
-    screen.relax(output=output or _default_output(shard), **given(context, "output"))
+    screen.relax(output=output or default_output(shard), **given(context, "output"))
 
 
 _SHARED = [parameter for parameter in inspect.signature(run).parameters.values() if parameter.name != "relax"]
@@ -69,6 +69,7 @@ relax.__signature__ = inspect.Signature(_SHARED)  # type: ignore[attr-defined]
 relax.__annotations__ = {parameter.name: parameter.annotation for parameter in _SHARED}
 
 
-def _default_output(shard: str | None) -> str:
+def default_output(shard: str | None, stem: str = "predictions") -> str:
+    """The output's name where none is given."""
     suffix = "-{}-of-{}".format(*parse_share(shard, "shard")) if shard else ""
-    return f"predictions{suffix}.parquet"
+    return f"{stem}{suffix}.parquet"

@@ -152,7 +152,7 @@ def run_with(candidates: Data, output: str | Path | None, settings: Settings) ->
     job = prepare(source, settings)
     tally = Tally()
     with open_journal(output, job.identity) as journal:
-        _keep_other_shards(output, settings.shard)
+        keep_other_shards(output, settings.shard)
         with _scoring(job, output) as score:
             best = _to_file(job, score, journal, tally, output)
     counts = describe_counts(tally.statuses, time.monotonic() - started, journal.n_resumed)
@@ -220,7 +220,8 @@ def _or_empty(job: Job, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame
     yield from frames
 
 
-def _keep_other_shards(output: Path, shard: tuple[int, int] | None) -> None:
+def keep_other_shards(output: Path, shard: tuple[int, int] | None) -> None:
+    """Refuse to write one shard over another."""
     if shard is None or not output.exists():
         return
     other = None

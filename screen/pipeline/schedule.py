@@ -23,7 +23,7 @@ class Schedule:
     def __init__(self, source: Source, scorer: Scorer, workers: int, scheduler: str | None):
         self.workers = workers
         self._source = source
-        self._scorer = scorer
+        self.scorer = scorer
         self._scheduler = scheduler
         self._turns = threading.Semaphore(workers)
         self._accelerator: str | None = None
@@ -42,7 +42,7 @@ class Schedule:
     def scored(self, start: int, stop: int | None) -> Generator[Scored]:
         """The same, with all that the scorer gives."""
         if self._scheduler:
-            results = self.map(self._scorer, self._source.parts(start, stop))
+            results = self.map(self.scorer, self._source.parts(start, stop))
         else:
             results = self._score_here(start, stop)
         for scored in results:
@@ -84,7 +84,7 @@ class Schedule:
             parts = self._source.parts(reached, stop, self.part_scale * PART_BYTES)
 
         def finish(item: Part | Featurized) -> Scored:
-            return self._scorer.score(item) if isinstance(item, Featurized) else self._scorer(item)
+            return self.scorer.score(item) if isinstance(item, Featurized) else self.scorer(item)
 
         items: Iterator[Part | Featurized] = chain((early.popleft() for _ in range(len(early))), parts)
         yield from scored
@@ -96,15 +96,15 @@ class Schedule:
 
         def run_ahead() -> None:
             for part in islice(parts, _HEAD_START if self.workers > 1 else 0):
-                early.append(self._scorer.featurize(part))
+                early.append(self.scorer.featurize(part))
                 if started.is_set():
                     return
 
         pool = ThreadPoolExecutor(1, thread_name_prefix="worker")
         ahead = pool.submit(run_ahead)
         try:
-            self._scorer.start()
-            scored = [self._scorer.score(early.popleft())] if early else []  # The first part traces the network.
+            self.scorer.start()
+            scored = [self.scorer.score(early.popleft())] if early else []  # The first part traces the network.
         finally:
             started.set()
             pool.shutdown(wait=False)  # A stop must not wait for the part under way.

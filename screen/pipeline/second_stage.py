@@ -75,6 +75,7 @@ class SecondStage:
         self._relaxer = relaxer
         self._hull = hull
         self.piece_sites = _SHAKEN_PIECE_SITES if relaxer.options.shake else _PIECE_SITES
+        self.covered = relaxer.covered
 
     def __call__(self, piece: Piece) -> pl.DataFrame:
         if piece.crystals is None or not len(piece.chosen):

@@ -1,0 +1,1 @@
+"""From the elements of a chemical system to its phases."""
