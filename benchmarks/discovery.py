@@ -34,22 +34,23 @@ class Entry(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One of our own rows: `screen run` with a model and any further options."""
+    """One of our own rows: a `screen` command with a model."""
 
-    model: str
-    options: tuple[str, ...] = ()
-    other_parameters: int = 0  #: of whatever the options add to the model
+    name: str
+    model: str = "site-irnet-mp"
+    words: tuple[str, ...] = ("run",)
     relaxes: bool = False
     label_below: bool = False
 
-    @property
-    def name(self) -> str:
-        """As the tables show it."""
-        return " ".join((self.model, *self.options))
-
 
 #: Each adds a row to the tables and a point to the figure. The first is the default.
-OURS = (Run("site-irnet-mp"), Run("irnet-mp"))
+OURS = (
+    Run("site-irnet-mp"),
+    Run("irnet-mp", "irnet-mp"),
+    Run("run --relax", words=("run", "--relax"), relaxes=True, label_below=True),
+    Run("relax", words=("relax",), relaxes=True),
+)
+NEQUIX_PARAMETERS = 707_658  # counted in its file
 #: By column of the truth. Parameters are from Matbench Discovery's model cards, and hours from its published runs.
 PUBLISHED = {
     "pred_voronoi_rf": Entry("Voronoi RF", 26_243_464, 31),
@@ -66,18 +67,23 @@ PUBLISHED = {
 TOP = 10_000
 
 
-def predict(run: Run, data: Path) -> tuple[pl.DataFrame, Entry]:
-    """All of WBM through the command, timed as a whole process."""
+def predict(run: Run, data: Path, scored: pl.Series) -> tuple[pl.DataFrame, Entry]:
+    """WBM through the command, timed as a whole process. Relaxation gets the scored rows, and its time is scaled."""
+    everything = pl.read_parquet(data / "wbm_initial.parquet")
+    candidates = everything.filter(pl.col("material_id").is_in(scored.implode())) if run.relaxes else everything
     with tempfile.TemporaryDirectory() as scratch:
+        candidates.write_parquet(path := Path(scratch, "wbm.parquet"))
         output = Path(scratch, "p.parquet")
-        options = ("--model", run.model, *run.options, "--hull", data / "mp_hull_2022.csv", "-o", output)
-        seconds, _ = command("screen", "run", data / "wbm_initial.parquet", *options)
-        predictions = pl.read_parquet(
-            output, columns=["material_id", "formula", "e_form_pred", "e_form_std", "p_stable"]
-        )
+        options = ("--model", run.model, "--hull", data / "mp_hull_2022.csv", "-o", output)
+        seconds, _ = command("screen", *run.words, path, *options)
+        predictions = pl.read_parquet(output)
+    if run.relaxes:
+        print(f"{run.name}: relaxed {predictions['relaxed'].mean():.1%} of the rows in {seconds:.0f} s")
     model = train.load_model(run.model)
-    size = sum(model.weights[key].size for key in Network(model.architecture).trainable) + run.other_parameters
-    return predictions, Entry(f"`{run.name}`", size, seconds / 3600, run.relaxes, run.label_below)
+    size = sum(model.weights[key].size for key in Network(model.architecture).trainable)
+    hours = seconds / 3600 * len(everything) / len(candidates)
+    entry = Entry(f"`{run.name}`", size + NEQUIX_PARAMETERS * run.relaxes, hours, run.relaxes, run.label_below)
+    return predictions.select("material_id", "formula", "e_form_pred", "e_form_std", "p_stable"), entry
 
 
 def duration(hours: float | None) -> str | None:
@@ -167,7 +173,7 @@ def main(folder: str) -> None:
     truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
     entries, runs = {}, {}
     for run in OURS:
-        runs[run.name], entries[run.name] = predict(run, data)
+        runs[run.name], entries[run.name] = predict(run, data, truth["material_id"])
         energies = runs[run.name].select("material_id", pl.col("e_form_pred").alias(run.name))
         truth = truth.join(energies, on="material_id", maintain_order="left")
     entries |= PUBLISHED

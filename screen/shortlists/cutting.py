@@ -82,9 +82,11 @@ class Cut:
         """The rows that may be listed, with the columns of `ORDER`."""
         limit = self.max_e_above_hull
         near = pl.lit(True) if limit is None else pl.col("e_above_hull_pred") <= limit
+        chance = pl.col("p_stable")
+        # Chances that have rounded to 0 or 1 are told apart by the distance in standard deviations.
+        tie_break = pl.when(chance.is_in([0.0, 1.0])).then(pl.col("e_above_hull_pred") / pl.col("e_form_std"))
         keys = {
-            # p_stable is a falling function of this ratio, which unlike it never rounds to 0 or 1.
-            "p_stable": pl.col("e_above_hull_pred") / pl.col("e_form_std"),
+            "p_stable": tie_break.fill_null(0) - chance,
             "e_above_hull_pred": pl.col("e_above_hull_pred"),
             "e_form_pred": pl.col("e_form_pred"),
         }

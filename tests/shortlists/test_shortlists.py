@@ -24,6 +24,12 @@ def test_select_gives_what_run_would(ending, candidates, predictions, tmp_path):
     assert chosen["decomposes_to"].null_count() == 0 and chosen["in_reference"].any()
 
 
+def test_a_shortlist_falls_in_p_stable_and_certain_rows_go_by_their_margin(predictions):
+    assert screen.select(predictions, top=100, include_flagged=True)["p_stable"].is_sorted(descending=True)
+    certain = screen.select(predictions.with_columns(p_stable=1.0), top=100)
+    assert (certain["e_above_hull_pred"] / certain["e_form_std"]).is_sorted()
+
+
 def test_a_new_hull_needs_no_scoring(candidates, predictions):
     chosen = screen.select(screen.run(candidates, hull="none"), hull="embedded")
     assert chosen.drop("provenance").equals(screen.select(predictions).drop("provenance"))
