@@ -19,8 +19,8 @@ from screen.predictions.schema import RELAXATION_FAILED
 
 N_ROWS = 100_000
 LIKELY = 0.3
-#: Of the rows whose chance is below this, one in so many is relaxed, and its hit counts for as many.
-SAMPLED_BELOW, ONE_IN = REAL_CHANCE / 4, 10
+#: Of the rows that `--relax` passes over, one in so many is relaxed, and its hit counts for as many.
+ONE_IN = 10
 _CENTRES = [[0.25] * 3, [0.75] * 3, [0.0] * 3, [0.5] * 3]
 _OCTAHEDRON = [*(0.25 - 0.5 * np.eye(3)), *(0.5 * np.eye(3) - 0.25)]
 _ALLOYING = "Li,Mg,Al,Si,Sc-As,Y-Sb,Hf-Au"
@@ -46,7 +46,7 @@ def unseen_candidates(sites: str, elements: list[str], model: train.Model) -> pl
 def scores(candidates: pl.DataFrame, model: train.Model, hull: screen.Hull | None) -> list[object]:
     """Promised and confirmed hits among the likely rows; the shares that `--relax` touches and finds."""
     chance = screen.run(candidates, model=model, hull=hull)["p_stable"].fill_null(0).to_numpy()
-    counts_for = np.where(chance >= SAMPLED_BELOW, 1, ONE_IN * (np.arange(len(chance)) % ONE_IN == 0))
+    counts_for = np.where(chance >= REAL_CHANCE, 1, ONE_IN * (np.arange(len(chance)) % ONE_IN == 0))
     relaxed = screen.relax(candidates.filter(counts_for > 0), model=model, hull=hull)
     hits = counts_for.copy()
     is_hit = pl.col("relaxed") & pl.col("stable_pred") & ~RELAXATION_FAILED

@@ -44,7 +44,7 @@ def force_field_errors(data: str) -> Floats:
 
 
 def fitted_curve(rows: pl.DataFrame, errors: Floats) -> ChanceCurve:
-    """By maximum likelihood. A label counts as stable with the share of the errors, of either sign, that leave it so."""
+    """By maximum likelihood. A label is stable by the share of the errors, of either sign, that leave it so."""
     errors = np.sort(np.concatenate([errors, -errors]))
     stable = np.searchsorted(errors, -rows["label"] / rows["label_std"]) / len(errors)
 

@@ -31,7 +31,7 @@ site-irnet-mp() {
   pretrain round-1 runs/labels --arch site-irnet "${split[@]}" --weight 1.2 --weight 1 --epochs 6 --batch-size 3072
   label runs/round-1 200
   pretrain site-irnet-mp runs/labels --from runs/round-1 "${split[@]}" --weight 2.8 --weight 1 \
-    --epochs 6 --batch-size 4096 --learning-rate 0.004 --note "$taught"
+    --epochs 5 --batch-size 4096 --learning-rate 0.004 --note "$taught"
 }
 
 irnet-mp() {

@@ -48,7 +48,7 @@ class ChanceCurve(NamedTuple):
 
 
 #: By `scripts/fit_stability.py`, to the force field's labels of chemical systems that the default model never saw.
-FITTED = ChanceCurve(offset=0.17, steepness=3.85, width=1.69, wariness=6.33)
+FITTED = ChanceCurve(offset=0.06, steepness=2.42, width=0.85, wariness=3.42)
 
 
 def parse_flags(cells: pl.Series) -> dict[str, Bools]:

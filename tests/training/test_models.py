@@ -12,6 +12,7 @@ from pymatgen.core import Structure
 
 import screen
 from featurize import InputError, featurize, parse_formulas, read_crystals
+from scripts.make_labels import forbidden_compositions
 from train import load_model
 from train.storage.folder import SHIPPED
 
@@ -94,7 +95,7 @@ def test_expt_flags_oxides(candidates):
     assert not outside.filter(found["material_id"].str.starts_with("heusler")).any()
 
 
-@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.40, 0.11), ("site-irnet-mp", 0.715, 0.042)])
+@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.50, 0.076), ("site-irnet-mp", 0.748, 0.0382)])
 def test_discovery_on_wbm(model, f1, mae, data):
     truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
     found = screen.evaluate(
@@ -140,3 +141,20 @@ def test_arrays_of_another_architecture_are_refused(candidates):
     model = load_model("site-irnet-mp")
     with pytest.raises(InputError, match="do not fit the architecture"):
         predict(candidates, replace(model, architecture=replace(model.architecture, message_width=8)))
+
+
+def test_the_default_models_spread_and_chances_hold_on_wbm(data):
+    truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
+    rows = pl.read_parquet(data / "wbm_initial.parquet").join(truth.select("material_id"), on="material_id")
+    rows = screen.run(rows, hull=data / "mp_hull_2022.csv").join(truth, on="material_id").drop_nulls("p_stable")
+    assert 0.91 <= ((rows["e_form_pred"] - rows["e_form"]).abs() <= 2 * rows["e_form_std"]).mean() <= 0.98
+    best = rows.top_k(2007, by="p_stable")
+    assert best["p_stable"].sum() <= 1.04 * (best["e_above_hull"].round(3) <= 0).sum()
+
+
+@pytest.mark.parametrize("name", MODELS[:2])
+def test_no_label_has_a_composition_that_models_are_scored_on(name, data):
+    model = load_model(name)
+    labelled = np.setdiff1d(model.fitted_compositions, model.dft_compositions, assume_unique=True)
+    assert len(labelled) > 400_000
+    assert not np.isin(labelled, forbidden_compositions(data)).any()
