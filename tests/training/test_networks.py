@@ -47,7 +47,7 @@ def test_a_new_setting_refuses_no_stored_model(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "lacking"),
     [
-        (lambda manifest: manifest.update(encoding_version=2), "version 2 of the encoding 'sites'"),
+        (lambda manifest: manifest.update(encoding_version=3), "version 3 of the encoding 'sites-2'"),
         (lambda manifest: manifest["architecture"].update(reads="sites-9"), "the encoding 'sites-9'"),
         (lambda manifest: manifest["architecture"].update(kind="other"), "the network 'other'"),
         (lambda manifest: manifest["architecture"].update(dropout=0.1), "the setting 'dropout'"),

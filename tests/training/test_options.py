@@ -22,7 +22,7 @@ from train.signatures import command_line
         {"optimizer": "sgd"},
         {"precision": "float16"},
         {"arch": "resnet"},
-        {"arch": None},
+        {"arch": 17},
         {"widths": (64, 32)},
         {"shortcuts": "no"},
         {"epochs": 0},

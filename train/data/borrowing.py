@@ -43,7 +43,9 @@ class Donors:
         choice = rng.integers(N_DONORS, size=len(borrowers))
         crystals = data.store.crystals.take(self.rows[borrowers, choice])
         crystals = crystals.substitute(self.elements[borrowers, choice], self.own[borrowers])
-        graphs = SiteGraphs.concat([graphs, encode_crystals(crystals, data.architecture.reads).inputs])
+        borrowed = encode_crystals(crystals, data.architecture.reads).inputs
+        assert isinstance(borrowed, SiteGraphs)
+        graphs = SiteGraphs.concat([graphs, borrowed])
         return graphs.take(np.argsort(np.argsort(borrows, stable=True)))
 
     def exist(self) -> Bools:

@@ -1,7 +1,5 @@
 """The output of `screen relax` as training rows: the cells as they were given, with their energies once relaxed."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
@@ -44,5 +42,4 @@ def before_relaxation(chunk: Chunk, with_relaxed: bool = False) -> Chunk:
         rows = np.flatnonzero(columns[FAULT].is_null())[::_RELAXED_ONE_IN]
         crystals = Crystals.concat([crystals, chunk.crystals.take(rows)])
         columns = pl.concat([columns, columns[rows]])
-    changed = {"compositions": crystals.compositions, "status": crystals.status, "refusals": None}
-    return replace(chunk, columns=columns, crystals=crystals, **changed)
+    return Chunk(chunk.origin, columns, crystals.compositions, crystals.status, crystals, header=chunk.header)

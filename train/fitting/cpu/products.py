@@ -22,7 +22,7 @@ BY_COLUMNS, BY_ROWS = 0, 1
 _WORDS = ir.VectorType(ir.IntType(32), SINGLE_WIDTH)
 
 
-class _Bfloat(ir.Type):  # type: ignore[misc]
+class _Bfloat(ir.Type):
     def _to_string(self) -> str:
         return "bfloat"
 
