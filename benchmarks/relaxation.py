@@ -19,7 +19,7 @@ from featurize.io.structures.columnar import native_columns
 RATTLE = 0.1  # Å, on each axis
 LARGE_SITES = 40
 #: Rows for us, and for each of ASE's optimizers, which spend longer compiling than relaxing.
-SIZES = {"small cells": (8000, 12), "rattled": (600, 3), "large cells": (100, 2)}
+SIZES = {"small cells": (8000, 8), "rattled": (600, 2), "large cells": (100, 2)}
 
 
 def rattled(table: pl.DataFrame) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from featurize.io.source import read_crystals
 from featurize.io.structures.columnar import native_columns
 from screen.predictions.reading import read_record
 from screen.predictions.schema import INITIAL_SCHEMA, RELAXED_SCHEMA
+from screen.predictions.stability import FITTED
 
 STARTS = [polytype("AB"), rattled(polytype("ABC"), 0, 0.2), polytype("ABCB"), polytype("ABCACB"), rock_salt(1)]
 #: The first two end as one structure, in different cells. The last row is not relaxed.
@@ -33,6 +34,7 @@ def rows():
         e_form_pred=pl.col("e_hull_ref") + above,
         e_above_hull_pred=above,
         e_form_std=0.03,
+        p_stable=FITTED(above.to_numpy(), 0.03),
         flags=pl.lit(""),
     )
     return frame.hstack(pl.concat([relaxed, relaxed.clear(1)])).cast(RELAXED_SCHEMA)
