@@ -23,6 +23,10 @@ _SIDEWAYS = 0.05  # of a spring's stiffness, against any change of its vector
 #: What holds a site (eV/Å²) and the cell (eV/atom) when no spring does.
 _SITE_ANCHOR = 0.03
 _CELL_ANCHOR = 0.12
+#: While two sites are closer than any real bond, as a share of their radii, the cell is held this much harder.
+#: They then move apart within it, and do not blow it up.
+_CROWDED = 0.65
+_CROWDED_ANCHOR = 3000.0
 _RESIDUAL = 1e-2  # of the conjugate gradients, relative
 _MAX_ITERATIONS = 200
 _ROUNDING = 1e-12  # eV/Å
@@ -32,6 +36,7 @@ class Springs(NamedTuple):
     """The springs of one crystal, in buffers that serve the next as well."""
 
     n_springs: Ints  #: (1,)
+    cell_anchor: Floats  #: (1,)
     ends: Ints  #: (springs, 2), sites counted within the cell
     vectors: Floats
     stiffness: Floats  #: eV/Å², times the number of edges that each stands for
@@ -43,7 +48,9 @@ def empty_springs(graph: Graph, max_sites: int) -> Springs:
     """Room for the springs of any crystal in the graph."""
     room = len(graph.vectors)
     rows = np.empty((4, max_sites + 3, 3))
-    return Springs(np.zeros(1, int), np.empty((room, 2), int), np.empty((room, 3)), np.empty(room), np.empty(3), rows)
+    return Springs(
+        np.zeros(1, int), np.zeros(1), np.empty((room, 2), int), np.empty((room, 3)), np.empty(room), np.empty(3), rows
+    )
 
 
 @inlined
@@ -69,6 +76,7 @@ def fill_springs(springs: Springs, graph: Graph, index: int, cells: Cells, cryst
                 springs.vectors[count, axis] = graph.vectors[edge, axis]
             count += 1
     springs.n_springs[0] = count
+    springs.cell_anchor[0] = _CROWDED_ANCHOR if shortest < _CROWDED else _CELL_ANCHOR
     return shortest
 
 
@@ -115,7 +123,7 @@ def push(springs: Springs, cells: Cells, crystal: int, step: Floats, gradient: F
         add_edge_gradient(gradient, a, b, vector, force)
     symmetrize(cells, crystal, gradient, springs.rows[3])
     combine(gradient[:strain], 1.0, gradient, _SITE_ANCHOR, step)
-    combine(gradient[strain:], 1.0, gradient[strain:], _CELL_ANCHOR * strain, step[strain:])
+    combine(gradient[strain:], 1.0, gradient[strain:], springs.cell_anchor[0] * strain, step[strain:])
 
 
 @inlined
