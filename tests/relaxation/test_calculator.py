@@ -60,6 +60,7 @@ def assert_agree(cells, first, second, energy, force, stress):
             assert ours == pytest.approx(theirs, abs=tolerance)
 
 
+@pytest.mark.slow
 def test_the_published_network_agrees_with_its_own_calculator(nequix, data):
     frame = pl.read_parquet(data / "mp.parquet", n_rows=3000).filter(pl.col("species").list.len() <= 10)
     cells = ase_atoms(frame.sample(8, seed=0))

@@ -142,6 +142,7 @@ def test_a_budget_is_spread_over_systems_as_a_plain_loop_would(predictions, seed
     rows = predictions[[0] * 40].with_columns(
         formula=pl.Series(formulas), e_above_hull_pred=rng.random(40), row=np.arange(40)
     )
+    rows = rows.with_columns(p_stable=(1 - pl.col("e_above_hull_pred")) / 2)
     expected = []
     for row, formula in rows.sort("e_above_hull_pred").select("row", "formula").iter_rows():
         alike = [formulas[other] for other in expected if formulas[other][:-2] == formula[:-2]]

@@ -106,7 +106,7 @@ def test_divergence_is_an_error(labelled, tmp_path):
     assert not (tmp_path / "model.json").exists()
 
 
-@pytest.mark.parametrize("arch", SMALL)
+@pytest.mark.parametrize("arch", ["irnet17", pytest.param("site-irnet", marks=pytest.mark.slow)])
 def test_one_and_four_devices_follow_the_same_curve(arch, pretrain, tmp_path):
     for n in (1, 4):
         pretrain(arch, "-o", n, "--epochs", 2, env={"XLA_FLAGS": f"--xla_force_host_platform_device_count={n}"})
