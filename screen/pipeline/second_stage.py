@@ -22,9 +22,9 @@ from screen.relaxation.relaxer import Relaxer, Result
 #: The one pass's `p_stable` from which `run --relax` relaxes a row. `scripts/fit_stability.py` finds it.
 REAL_CHANCE = 0.021
 #: Sites to relax in one piece: a fraction of a second with symmetry, some seconds without.
-_PIECE_SITES = 2048
+_PIECE_SITES = 1024
 _SHAKEN_PIECE_SITES = 16  # Shaking takes about a second a crystal.
-_PIECES_A_WORKER = 4  # at least, in each part, so that a small input uses every core
+_PIECES_A_WORKER = 8  # at least, in each part, so that a small input uses every core
 #: Doubts about the one pass, which a relaxed row is rid of.
 _ONE_PASS_FLAGS = ("volume", "outside_finetune_domain")
 

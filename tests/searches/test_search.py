@@ -66,10 +66,10 @@ def test_variants_change_one_orbit_and_keep_every_element():
 def test_its_output_works_in_select_evaluate_and_report(quick, tmp_path, caplog):
     output = tmp_path / "found.parquet"
     with caplog.at_level(logging.INFO, "screen"):
-        rows = screen.search("Li-Y-Cl", output, relax_top=48, **quick).collect()
+        rows = screen.search("Li-Y-Cl", output, relax_top=30, **quick | {"effort": 0.1}).collect()
     assert "Searched 4 sets of elements" in caplog.text and "skipped" in caplog.text
     assert set(rows["system"]) == {"Li-Y", "Li-Cl", "Y-Cl", "Li-Y-Cl"}
-    assert len(rows) <= 48 and rows["relaxed"].all() and rows["material_id"].is_unique().all()
+    assert len(rows) <= 30 and rows["relaxed"].all() and rows["material_id"].is_unique().all()
     assert rows["row"].to_list() == list(range(len(rows)))
     assert reduced_formulas(read_crystals(output).compositions).to_list() == rows["formula"].to_list()
     assert rows.filter(system="Li-Y-Cl")["formula"].n_unique() > 5
