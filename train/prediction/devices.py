@@ -1,7 +1,6 @@
 """Where a prediction runs: on all local devices, or on one core that a worker has to itself.
 
-XLA spreads every operation over one thread pool. For batches that fit in a core's cache the
-hand-offs waste time, and workers that share the pool can together take twice the
+XLA spreads every operation over one thread pool. Workers that share it can together take twice the
 cores that they were given. So each worker borrows a CPU client whose pool has one thread.
 """
 
