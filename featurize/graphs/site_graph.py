@@ -18,14 +18,13 @@ import numpy as np
 from featurize.crystals.arrays import Floats, Ints, gather, offsets_of
 from featurize.crystals.batch import Crystals
 from featurize.crystals.charges import charge_imbalance
-from featurize.crystals.elements import MAGPIE, MAGPIE_NAMES
+from featurize.crystals.elements import COVALENT_RADIUS
 from featurize.graphs.site_environment import ORDERS, Environments
 from featurize.runtime.compiling import inlined, kernel
 from featurize.voronoi.neighbours import SITE_MASK
 from featurize.voronoi.tessellation import Tessellation
 
-_RADII = MAGPIE[:, MAGPIE_NAMES.index("CovalentRadius")] / 100
-_LOG_BOND = np.log(np.add.outer(_RADII, _RADII))
+_LOG_BOND = np.log(np.add.outer(COVALENT_RADIUS, COVALENT_RADIUS))
 # An edge holds three sets of splines (first column, count, range), then the angles.
 _STRAIN = (0, 13, -0.4, 0.8)  # ln(length / sum of radii)
 _LENGTH = (13, 10, 0.1, 1.8)  # ln(length / Å)
