@@ -176,7 +176,7 @@ def main(folder: str) -> None:
         runs[run.name], entries[run.name] = predict(run, data, truth["material_id"])
         energies = runs[run.name].select("material_id", pl.col("e_form_pred").alias(run.name))
         truth = truth.join(energies, on="material_id", maintain_order="left")
-    entries |= PUBLISHED
+    entries |= {column: entry for column, entry in PUBLISHED.items() if column in truth.columns}
     default = truth.join(runs[OURS[0].name], on="material_id", maintain_order="left")
     share = TOP / len(runs[OURS[0].name])
     draw(truth, entries)

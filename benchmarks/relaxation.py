@@ -22,10 +22,10 @@ LARGE_SITES = 40
 SIZES = {"small cells": (8000, 8), "rattled": (600, 2), "large cells": (100, 2)}
 
 
-def rattled(table: pl.DataFrame) -> pl.DataFrame:
+def rattled(table: pl.DataFrame, rattle: float = RATTLE) -> pl.DataFrame:
     """The same cells with no symmetry."""
     crystals = read_crystals(table)
-    moves = np.random.default_rng(0).normal(0, RATTLE, crystals.frac_coords.shape)
+    moves = np.random.default_rng(0).normal(0, rattle, crystals.frac_coords.shape)
     inverse = np.linalg.inv(crystals.lattice)[row_of_each(crystals.offsets)]
     return native_columns(replace(crystals, frac_coords=crystals.frac_coords + np.einsum("si,sij->sj", moves, inverse)))
 

@@ -1,5 +1,6 @@
 from .candidates.enumeration import enumerate_candidates as enumerate_candidates
 from .candidates.names import list_prototypes as list_prototypes
+from .competitors.phases import predicted_phases as predicted_phases
 from .conversion import to_atoms as to_atoms
 from .conversion import to_structures as to_structures
 from .dft.collecting import collect as collect
@@ -12,4 +13,4 @@ from .pipeline.running import run as run
 from .relaxation.calculator import Calculator as Calculator
 from .reports.page import report as report
 from .searches.searching import search as search
-from .shortlists.selection import select as select
+from .selection import select as select

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 import screen
 from featurize import read_crystals
 from featurize.crystals.arrays import Bools, Floats
-from screen.predictions.schema import RELAXATION_FAILED
+from screen.predictions.schema import INITIAL_SCHEMA, RELAXATION_FAILED, STRUCTURE_SCHEMA
 from screen.predictions.stability import FITTED, ChanceCurve
 from scripts.fit_relaxed_spread import MAX_ABOVE_HULL
 from train import load_model
@@ -24,6 +24,16 @@ from train.data.dataset import among
 
 #: The share of the force field's hits that `run --relax` should reach, by the kind of label.
 RECALL = {"substituted": 0.995, "decorated": 0.95}
+_COLUMNS = [
+    "material_id",
+    "kind",
+    "relaxed",
+    "flags",
+    "e_above_hull_pred",
+    "e_form_std",
+    *STRUCTURE_SCHEMA,
+    *INITIAL_SCHEMA,
+]
 _N_KNOWN, _MAX_SITES = 5000, 12
 
 
@@ -57,7 +67,8 @@ def fitted_curve(rows: pl.DataFrame, errors: Floats) -> ChanceCurve:
 
 
 def main(data: str, folder: str, model: str = "site-irnet-mp") -> None:
-    labels = pl.read_parquet(Path(folder, "*.parquet")).filter(pl.col("relaxed") & ~RELAXATION_FAILED)
+    labels = pl.concat(pl.read_parquet(path, columns=_COLUMNS) for path in sorted(Path(folder).glob("*.parquet")))
+    labels = labels.filter(pl.col("relaxed") & ~RELAXATION_FAILED)
     labels = labels.filter(held_out(labels, model))
     given = labels.select("material_id", "species", lattice="initial_lattice", frac_coords="initial_frac_coords")
     rows = screen.run(given, model=model, hull=Path(data, "mp_hull_2022.csv")).lazy().collect()

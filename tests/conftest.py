@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 import screen
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.runtime.resources import reuse_freed_memory
+from screen.hulls.embedded import EMBEDDED_FILE
 
 settings.register_profile(
     "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -30,6 +31,23 @@ def data():
     if not DATA.is_dir():
         pytest.skip("needs the data sets in ../shared/data")
     return DATA
+
+
+@pytest.fixture(scope="session", params=["shipped", "mp"])
+def relaxed_crystals(request):
+    """Crystals at a minimum, with `e_form` and `e_above_hull`: the package's predicted phases, and real ones."""
+    if request.param == "mp":
+        return pl.read_parquet(request.getfixturevalue("data") / "mp.parquet")
+    structure = ("material_id", "lattice", "species", "frac_coords")
+    return screen.predicted_phases().select(*structure, e_form="e_form_pred", e_above_hull=0.0)
+
+
+@pytest.fixture(scope="session", params=["embedded", "2022"])
+def stable_phases(request):
+    """`formula` and `e_form` on Materials Project's hull: the package's, and a later one."""
+    if request.param == "2022":
+        return pl.read_csv(request.getfixturevalue("data") / "mp_hull_2022.csv")
+    return pl.read_parquet(EMBEDDED_FILE).drop_nulls()
 
 
 @pytest.fixture(scope="session")

@@ -81,7 +81,7 @@ def finetune(options: FinetuneOptions) -> Model:
             energy_scale=scale,
             weights=tuned.weights,
             element_counts=base.element_counts + counts,
-            fitted_compositions=np.union1d(base.fitted_compositions, dataset.column("key")),
+            seen=base.seen.with_keys(dataset.column("key")),
             dft_compositions=np.union1d(base.dft_compositions, dataset.dft_compositions()),
             finetune_elements=tuple(np.flatnonzero(counts).tolist()),
             card=card,

@@ -75,7 +75,9 @@ class PretrainOptions(TrainingOptions):
         Option("--from", metavar="NAME|DIR", help="Start from this model's network, not from random weights."),
         AsFiles(str | None),
     ] = None
-    widths: Annotated[str | None, Option(help="Other layers, such as 512x2,256,64.")] = None
+    widths: Annotated[str | None, Option(help="Other layers, such as 512x2,256,64; with --from, its first ones.")] = (
+        None
+    )
     shortcuts: Annotated[bool, Option(help="IRNet's shortcut round each layer.")] = True
     optimizer: Annotated[
         Optimizer | None, Option(help="Muon learns more from an epoch.", show_default="adam; muon for site-irnet")

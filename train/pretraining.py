@@ -24,13 +24,14 @@ from train.data.splits import split_rows
 from train.data.targets import layout_with_target, with_target
 from train.fitting.training_run import HeldOut, TrainingRun, finish, recipe_as_run
 from train.fitting.workspace import workspace
-from train.networks.architectures import Architecture, architecture_named
+from train.networks.architectures import Architecture, architecture_named, parse_widths
 from train.options import PretrainOptions
 from train.prediction.spread import fit_spread
 from train.signatures import command_line, each, function_taking
 from train.storage.card import base_for_card, scores
 from train.storage.folder import load_model
 from train.storage.model import Model, scale_name
+from train.storage.seen import Seen
 
 log = logging.getLogger(__name__)
 _DEFAULT_ARCH = "irnet17"
@@ -75,9 +76,10 @@ def pretrain(options: PretrainOptions) -> Model:
         run = TrainingRun(recipe, dataset, rows, weights, heads)
         trained, history = run.fit(run.weights_from(base.weights) if base else run.initial_weights(), space)
 
-        fitted = np.unique(dataset.column("key")[rows.train])
-        fitted = np.union1d(fitted, base.fitted_compositions) if base else fitted
-        by_dft = np.union1d(dataset.dft_compositions(), base.dft_compositions if base else fitted[:0])
+        no_keys = np.zeros(0, np.uint64)
+        is_label = ~np.isnan(dataset.column("target_std")[rows.train])
+        seen = (base.seen if base else Seen(no_keys)).with_rows(dataset.compositions.take(rows.train), is_label)
+        by_dft = np.union1d(dataset.dft_compositions(), base.dft_compositions if base else no_keys)
         held_out = run.held_out(trained)
         new_keys = dataset.column("key")[rows.test] if options.split == "random" or base else None
         card = ({"note": options.note} if options.note else {}) | {
@@ -85,7 +87,7 @@ def pretrain(options: PretrainOptions) -> Model:
             "data": described,
             "split": {"by": options.split, "seed": recipe.seed, **sizes},
             "recipe": recipe_as_run(recipe, history),
-            "scores": _scores(held_out, run.errors(trained, rows.test), new_keys, fitted),
+            "scores": _scores(held_out, run.errors(trained, rows.test), new_keys, seen.keys),
             **({"base": base_for_card(base)} if base else {}),
         }
         model = Model(
@@ -94,7 +96,7 @@ def pretrain(options: PretrainOptions) -> Model:
             energy_scale=scales[0],
             weights=trained | fit_spread(held_out.output, held_out.errors, held_out.target_std),
             element_counts=np.maximum(dataset.element_counts(rows.train), base.element_counts if base else 0),
-            fitted_compositions=fitted,
+            seen=seen,
             dft_compositions=by_dft,
             card=card,
         )
@@ -104,10 +106,10 @@ def pretrain(options: PretrainOptions) -> Model:
 def _architecture(options: PretrainOptions, base: Model | None) -> Architecture:
     if base is None:
         return architecture_named(options.arch or _DEFAULT_ARCH, options.widths, options.shortcuts)
-    if options.arch or options.widths or not options.shortcuts:
-        others = f"{option('arch')}, {option('widths')} and {option('shortcuts')}"
+    if options.arch or not options.shortcuts:
+        others = f"{option('arch')} and {option('shortcuts')}"
         raise InputError(f"{base.name}, the model to start from, decides the network; leave out {others}")
-    return base.architecture
+    return base.architecture if options.widths is None else base.architecture.shortened(parse_widths(options.widths))
 
 
 def _chunks(source: Source, target: str | None, workers: int) -> Iterator[Chunk]:

@@ -11,6 +11,9 @@ from featurize.crystals.arrays import Bools, Floats, Ints, any_in_row, gather, o
 from featurize.crystals.elements import FORMULA_RANK, N_ELEMENTS
 from featurize.runtime.compiling import kernel
 
+#: A composition's key tells fractions apart that differ by one in so many.
+KEY_STEPS = 10_000
+
 
 @dataclass(frozen=True)
 class Compositions:
@@ -79,10 +82,17 @@ class Compositions:
         """Whether each row has one of the marked elements."""
         return any_in_row(self.offsets, marked[self.elements])
 
+    def holds_only(self, elements: Sequence[int] | Ints) -> Bools:
+        """Whether each row lies within a chemical system."""
+        return ~self.holds_any(~np.isin(np.arange(N_ELEMENTS), elements))
+
     def keys(self) -> Ints:
         """A 64-bit hash, equal where atomic fractions agree to four decimals. Models store it."""
-        parts = np.rint(self.fractions * 10_000).astype(np.uint64)
-        return self._hash(parts * np.uint64(256) + self.elements.astype(np.uint64))
+        return self.keys_at(np.rint(self.fractions * KEY_STEPS))
+
+    def keys_at(self, steps: Ints | Floats) -> Ints:
+        """The same from each entry's fraction in whole `KEY_STEPS`."""
+        return self._hash(steps.astype(np.uint64) * np.uint64(256) + self.elements.astype(np.uint64))
 
     def system_keys(self) -> Ints:
         """A 64-bit hash of the set of elements."""

@@ -16,6 +16,7 @@ from featurize.crystals.batch import Crystals
 from featurize.crystals.chunk import Chunk
 from featurize.crystals.compositions import Compositions
 from featurize.errors import InputError
+from featurize.graphs.distortion import is_distorted
 from featurize.graphs.site_environment import FINGERPRINT_WIDTH, describe_sites
 from featurize.graphs.site_graph import EDGE_WIDTH, MOMENTS_WIDTH, NODE_WIDTH, SiteGraphs, site_graphs
 from featurize.graphs.vacuum import has_vacuum
@@ -88,6 +89,7 @@ class Encoded(NamedTuple):
     inputs: Inputs
     status: Ints
     vacuum: Bools  #: see `has_vacuum`
+    distorted: Bools  #: see `is_distorted`; found only together with the fingerprint
     fingerprint: Floats  #: see `Environments`; NaN where nothing was tessellated
 
 
@@ -122,13 +124,13 @@ def _encode_piece(piece: Crystals, encoding: Encoding, fingerprints: bool) -> En
     assert encoding.from_cells is not None
     faces = tessellate(piece)
     environments = describe_sites(piece, faces) if fingerprints or encoding.needs_environments else None
-    fingerprint = environments.fingerprint if environments else _no_fingerprints(len(piece))
-    return Encoded(encoding.from_cells(piece, faces, environments), faces.status, has_vacuum(piece, faces), fingerprint)
+    inputs = encoding.from_cells(piece, faces, environments)
+    encoded = _without_cells(inputs, faces.status)._replace(vacuum=has_vacuum(piece, faces))
+    if environments is None:
+        return encoded
+    return encoded._replace(distorted=is_distorted(piece, faces, environments), fingerprint=environments.fingerprint)
 
 
-def _without_cells(features: Floats, status: Ints) -> Encoded:
-    return Encoded(features, status, np.zeros(len(status), bool), _no_fingerprints(len(status)))
-
-
-def _no_fingerprints(n_rows: int) -> Floats:
-    return np.full((n_rows, FINGERPRINT_WIDTH), np.nan, np.float32)
+def _without_cells(inputs: Inputs, status: Ints) -> Encoded:
+    nowhere = np.zeros(len(status), bool)
+    return Encoded(inputs, status, nowhere, nowhere, np.full((len(status), FINGERPRINT_WIDTH), np.nan, np.float32))

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from featurize.crystals.arrays import Ints
 from featurize.crystals.elements import SYMBOLS
 from featurize.errors import InputError
@@ -29,8 +31,16 @@ def as_words(elements: GivenElements) -> list[str]:
     return [joined(members) for members in in_fixed_order(elements)]
 
 
-def site_choices(prototype: Prototype, words: list[str]) -> list[Ints]:
+def site_choices(prototype: Prototype, words: list[str], excluded: Sequence[int] = ()) -> list[Ints]:
     """The atomic numbers allowed on each site."""
+    choices = [listed[~np.isin(listed, excluded)] for listed in _as_listed(prototype, words)]
+    for letter, allowed in zip(SITE_LETTERS, choices, strict=False):
+        if not len(allowed):
+            raise InputError(f"{option('exclude_elements')} leaves no element for site {letter} of {prototype.name}")
+    return choices
+
+
+def _as_listed(prototype: Prototype, words: list[str]) -> list[Ints]:
     n_sites = len(prototype.elements)
     pairs = [re.split("[=:]", word, maxsplit=1) for word in words]
     lists = [element_list(pair[-1]) for pair in pairs]

@@ -14,6 +14,7 @@ from featurize.crystals.arrays import Bools, Ints
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.volumes import estimated_volume
 from featurize.errors import InputError
+from featurize.io.element_lists import ElementList, excluded_elements
 from featurize.io.output import check_output, scan, write_table
 from featurize.io.tables.reading import Data, is_path
 from featurize.options import check_number, option
@@ -41,6 +42,7 @@ def enumerate_candidates(
     *,
     system: GivenSystems | None = None,
     max_per_system: int | None = None,
+    exclude_elements: ElementList = (),
     charge_balanced: bool = False,
     oxidation_states: GivenStates | None = None,
 ) -> pl.DataFrame: ...
@@ -54,6 +56,7 @@ def enumerate_candidates(
     *,
     system: GivenSystems | None = None,
     max_per_system: int | None = None,
+    exclude_elements: ElementList = (),
     charge_balanced: bool = False,
     oxidation_states: GivenStates | None = None,
 ) -> pl.LazyFrame: ...
@@ -66,6 +69,7 @@ def enumerate_candidates(
     *,
     system: GivenSystems | None = None,
     max_per_system: int | None = None,
+    exclude_elements: ElementList = (),
     charge_balanced: bool = False,
     oxidation_states: GivenStates | None = None,
 ) -> pl.DataFrame | pl.LazyFrame:
@@ -81,6 +85,7 @@ def enumerate_candidates(
         system: A chemical system such as `"Li-Y-Cl"` or `"Li-lanthanides-halogens"`, or a list of them. The whole
             library is decorated for it and its subsystems.
         max_per_system: Keep the likeliest so many for each set of elements; by default 3,000.
+        exclude_elements: Use none of these symbols, ranges or groups, such as `"radioactive,Pb"`.
         charge_balanced: Keep only the cells that oxidation states known in real compounds can make neutral.
         oxidation_states: Your own states for some elements, such as `{"Fe": [2, 3]}`. Implies `charge_balanced`.
 
@@ -94,18 +99,19 @@ def enumerate_candidates(
         raise InputError(f"{option('charge_balanced', charge_balanced)}: must be True or False")
     states = AllowedStates.of(oxidation_states) if charge_balanced or oxidation_states else None
     check_number("max_per_system", max_per_system, least=1, whole=True)
+    excluded = excluded_elements(exclude_elements)
     # Structures in memory are one input, so that each gets its own id.
     specs: list[Any] = [prototype]
     if isinstance(prototype, list | tuple) and any(map(is_path, prototype)):
         specs = list(prototype)
     if system is not None and prototype is None and elements is None:
-        frames = _system_frames(subsystems(system), max_per_system or DEFAULT_PER_SYSTEM, states)
+        frames = _system_frames(subsystems(system, excluded), max_per_system or DEFAULT_PER_SYSTEM, states)
     elif system is not None or prototype is None or elements is None:
         raise InputError(f"give either {option('prototype')} and {option('elements')}, or {option('system')}")
     elif max_per_system is not None:
         raise InputError(f"{option('max_per_system', max_per_system)}: applies only with {option('system')}")
     else:
-        frames = _frames(_plans(specs, as_words(elements), states))
+        frames = _frames(_plans(specs, as_words(elements), excluded, states))
     if output is None:
         return pl.concat(frames)
     path = Path(output)
@@ -185,8 +191,8 @@ class _Plan:
         return np.asarray(keep)
 
 
-def _plans(specs: list[Data], words: list[str], states: AllowedStates | None) -> list[_Plan]:
-    plans = [_Plan(one, site_choices(one, words), states) for spec in specs for one in load_prototypes(spec)]
+def _plans(specs: list[Data], words: list[str], excluded: tuple[int, ...], states: AllowedStates | None) -> list[_Plan]:
+    plans = [_Plan(one, site_choices(one, words, excluded), states) for spec in specs for one in load_prototypes(spec)]
     for plan in plans[:_PROTOTYPES_DESCRIBED]:
         log.info("Prototype %s has the sites %s.", plan.prototype.name, plan.prototype.sites)
     total = sum(plan.n_combinations for plan in plans)

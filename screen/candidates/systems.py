@@ -22,8 +22,8 @@ _DASH = re.compile(r"\s*[-‐‑–—−]\s*")
 _HYPHENATED_GROUP = re.compile(r"(alkaline|transition|noble)\W+(?=earth|metal|gas)", re.IGNORECASE)
 
 
-def subsystems(systems: GivenSystems) -> list[Subsystem]:
-    """Each set of two to five elements that lies within one of the systems, once. Smaller ones come first.
+def subsystems(systems: GivenSystems, excluded: Sequence[int] = ()) -> list[Subsystem]:
+    """Each set of two to five elements, none excluded, that lies within one of the systems. Smaller ones come first.
 
     >>> [subsystem_name(one) for one in subsystems("Li-Y-Cl")]
     ['Li-Y', 'Li-Cl', 'Y-Cl', 'Li-Y-Cl']
@@ -31,12 +31,14 @@ def subsystems(systems: GivenSystems) -> list[Subsystem]:
     found: set[Subsystem] = set()
     n_tried = 0
     for text in _texts(systems):
-        places = _places(text)
+        places = [[z for z in place if z not in excluded] for place in _places(text)]
         for chosen in (chosen for size in range(2, MOST_ELEMENTS + 1) for chosen in combinations(places, size)):
             n_tried += math.prod(map(len, chosen))
             if n_tried > MAX_SUBSYSTEMS:
                 raise InputError(f"{option('system', text)}: over the limit of {MAX_SUBSYSTEMS:,} sets of elements")
             found.update(_in_formula_order(picks) for picks in product(*chosen) if len(set(picks)) == len(picks))
+    if not found:
+        raise InputError(f"{option('exclude_elements')} leaves fewer than two elements of {option('system')}")
     ranks = FORMULA_RANK.tolist()
     return sorted(found, key=lambda elements: (len(elements), [ranks[z] for z in elements]))
 

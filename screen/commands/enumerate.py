@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 
 import screen
 from featurize.runtime.commands import given
+from screen.commands.options import ExcludeElements
 
 SYSTEM = typer.Option(metavar="A-B-C...", help="A chemical system, such as Li-Y-Cl or Li-lanthanides-halogens.")
 _TAKE_WORDS = ("--elements", "--oxidation-states", "--system")
@@ -45,6 +46,7 @@ def enumerate_command(
     max_per_system: Annotated[
         int | None, typer.Option(metavar="N", help="The likeliest N for each set of elements.", show_default="3000")
     ] = None,
+    exclude_elements: ExcludeElements = None,
     list_prototypes: Annotated[
         str | None, typer.Option(metavar="[TEXT]", help="List the named prototypes, or all that match TEXT.")
     ] = None,

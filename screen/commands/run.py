@@ -9,9 +9,10 @@ import typer
 import screen
 from featurize.runtime.commands import IdColumn, Keep, StructureColumn, Workers, given
 from featurize.runtime.resources import parse_share
-from screen.commands.options import Cutoff, Duplicates, Flagged, Hulls, HullScale, PerFormula, RankBy, Top
+from screen.commands.options import Cutoff, Duplicates, Flagged, Hulls, HullScale, Order, PerFormula, Potential, Top
 from screen.downloads import DEFAULT_POTENTIAL
 from screen.relaxation.options import DEFAULT_MAX_STEPS, DEFAULT_TOLERANCE
+from screen.shortlists.orders import DEFAULT_ORDER
 
 
 def run(
@@ -29,9 +30,7 @@ def run(
         bool, typer.Option("--relax", help="Relax the rows that have a real chance of being stable.")
     ] = False,
     relax_top: Annotated[int | None, typer.Option(metavar="N", help="Relax at most N rows, the likeliest.")] = None,
-    potential: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="The force field, or a Nequix file.")
-    ] = DEFAULT_POTENTIAL,
+    potential: Potential = DEFAULT_POTENTIAL,
     tolerance: Annotated[
         float, typer.Option(metavar="EV", help="Energy per atom that a relaxation may leave.")
     ] = DEFAULT_TOLERANCE,
@@ -44,7 +43,7 @@ def run(
     max_per_formula: PerFormula = None,
     include_flagged: Flagged = False,
     keep_duplicates: Duplicates = False,
-    rank_by: RankBy = "p_stable",
+    rank_by: Order = DEFAULT_ORDER,
     keep: Keep = None,
     workers: Workers = None,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do only the I-th of N parts, from 0.")] = None,

@@ -9,6 +9,7 @@ import typer
 import screen
 from featurize.runtime.commands import given
 from screen.commands.enumerate import SYSTEM
+from screen.commands.options import ExcludeElements
 from screen.commands.run import default_output, run
 
 _NOT_TAKEN = ("candidates", "relax", "keep", "id_column", "structure_column")
@@ -21,6 +22,7 @@ def search(
         Path | None, typer.Option("-o", "--output", help="Parquet or CSV.", show_default="search.parquet")
     ] = None,
     effort: Annotated[float, typer.Option(metavar="X", help="Spend X times the usual work on each system.")] = 1.0,
+    exclude_elements: ExcludeElements = None,
     **options: Any,
 ) -> None:
     """Find the phases of a chemical system from its elements. Run the same command again to resume."""

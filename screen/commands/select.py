@@ -15,11 +15,14 @@ from screen.commands.options import (
     Flagged,
     Hulls,
     HullScale,
+    Order,
     PerFormula,
+    Potential,
     Predictions,
-    RankBy,
     Top,
 )
+from screen.downloads import DEFAULT_POTENTIAL
+from screen.shortlists.orders import DEFAULT_ORDER
 
 
 def select(
@@ -44,13 +47,17 @@ def select(
     ] = None,
     include_flagged: Flagged = False,
     keep_duplicates: Duplicates = False,
-    rank_by: RankBy = "p_stable",
+    rank_by: Order = DEFAULT_ORDER,
     hull: Hulls = None,
     hull_scale: HullScale = None,
     energy_scale: EnergyScale = None,
     compete: Annotated[
         bool, typer.Option("--compete", help="Mark those that stay on the hull beside the other candidates.")
     ] = False,
+    relax: Annotated[
+        bool, typer.Option("--relax", help="Search the shortlist's chemical systems for competitors, and rank again.")
+    ] = False,
+    potential: Potential = DEFAULT_POTENTIAL,
     structures: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="The candidates that were screened, to match and export.")
     ] = None,

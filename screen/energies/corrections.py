@@ -44,6 +44,7 @@ _SULFUR_RADII = (4.0, 8.0)
 # The fewest electrons that an atom takes in a real anion: N in azide, S in S6²⁻, Sb in a square net.
 _LEAST_TAKEN = _by_element(F=1, Cl=1, Br=1, I=1, H=1, N=1 / 3, S=1 / 3, Se=1 / 3, Te=1 / 3, Sb=1 / 3)
 _MOST_GIVEN = np.maximum([max([0, *states]) for states in ICSD_OCCURRENCES], OXIDATION_STATES.max(axis=1))
+_OXIDISING = _by_element(O=1, F=1)
 # Only oxygen and fluorine draw these, as in K2FeO4, OsO4 and KAuF6.
 _HIGH_STATES = _by_element(Fe=6, Cu=4, Br=7, Ru=8, Rh=6, Xe=8, Os=8, Ir=6, Pt=6, Au=5, Np=7, Pu=7, Am=6)
 #: A correction on excess anion below this, in eV/atom, is within the force field's own error.
@@ -57,6 +58,9 @@ class Corrections(NamedTuple):
     #: Whether there is more of a corrected anion than the other elements have electrons for, as in NaCl15. MP2020
     #: was fitted to true anions, so on trapped Cl2 or O2 it makes the crystal look more stable than it is.
     excess_anion: Bools
+    #: Whether the metals that get a U outnumber the oxygen and fluorine, as in Ni6Cl11O. All of them are corrected,
+    #: but a force field adds the energy of the U only to those that have such a neighbour.
+    dilute_hubbard: Bools
 
 
 class _Oxygen(NamedTuple):
@@ -88,7 +92,19 @@ def mp2020_corrections(crystals: Crystals) -> Corrections:
     hubbard = np.where(np.isin(most_electronegative, (_O, _F)), _HUBBARD[elements], 0.0)
 
     per_atom = _row_sums(compositions, (anion + hubbard) * compositions.fractions)
-    return Corrections(per_atom, excess > EXCESS_TOLERANCE)
+    hubbard_share = _row_sums(compositions, (hubbard != 0) * compositions.fractions)
+    return Corrections(per_atom, excess > EXCESS_TOLERANCE, hubbard_share > compositions.mean(_OXIDISING) + 1e-9)
+
+
+def has_excess_anion(compositions: Compositions) -> Bools:
+    """The rows that would have `excess_anion` in any structure, by their most electronegative element alone.
+
+    Oxygen is left out, because its bonds decide how many electrons it takes.
+    """
+    is_last = np.arange(len(compositions.elements)) == compositions.offsets[compositions.rows + 1] - 1
+    is_compound = compositions.n_elements[compositions.rows] > 1
+    anion = np.where(is_last & is_compound, _ANIONS[compositions.elements], 0.0)
+    return _on_excess_anion(compositions, anion, np.zeros(len(compositions))) > EXCESS_TOLERANCE
 
 
 def formation_energies(crystals: Crystals, total_per_atom: Floats, elemental: Floats) -> Floats:
@@ -158,7 +174,7 @@ def _on_excess_anion(compositions: Compositions, anion: Floats, oxygen_electrons
     elements = compositions.elements
     corrected = anion < 0
     taken = _row_sums(compositions, corrected * _LEAST_TAKEN[elements] * compositions.amounts) + oxygen_electrons
-    oxidising = compositions.holds_any(_by_element(O=1, F=1) > 0)[compositions.rows]
+    oxidising = compositions.holds_any(_OXIDISING > 0)[compositions.rows]
     highest = np.maximum(_MOST_GIVEN[elements], oxidising * _HIGH_STATES[elements])
     given = _row_sums(compositions, ~corrected * highest * compositions.amounts)
     unmet_share = np.divide(taken - given, taken, out=np.zeros(len(taken)), where=taken > given)

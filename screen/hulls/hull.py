@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -37,23 +37,35 @@ class Hull:
         files = tuple(f for hull in hulls for f in hull.files) if all(h.files for h in hulls) else ()
         return cls(" + ".join(hull.name for hull in hulls), hulls[0].energy_scale, phases, e_form, files)
 
-    def energy(self, compositions: Compositions) -> Floats:
-        """The hull's energy at each composition in eV/atom; NaN for one of more than 24 elements."""
-        return solve(self._reference, compositions).energy
+    def with_phases(self, phases: Compositions, e_form: Floats) -> Self:
+        """The hull once these have joined it, after its own."""
+        return self.combined([self, replace(self, phases=phases, e_form=e_form, files=())])
+
+    def within(self, elements: Sequence[int]) -> Self:
+        """The part that bears on some elements, which is far quicker to add phases to."""
+        rows = np.flatnonzero(self.phases.holds_only(elements))
+        return replace(self, phases=self.phases.take(rows), e_form=self.e_form[rows])
+
+    def energy(self, compositions: Compositions, without: Ints | None = None) -> Floats:
+        """The hull's energy at each composition in eV/atom; NaN for one of more than 24 elements.
+
+        `without` gives for each the number of a phase to leave out, or -1.
+        """
+        return solve(self._reference, compositions, without).energy
 
     def decomposition(self, compositions: Compositions) -> pl.Series:
         """The competing phases with their shares of the atoms, such as "0.60 TiO2 + 0.40 SrO"."""
-        energy, basis, shares = solve(self._reference, compositions)
+        return in_words(self.mixture(compositions), len(compositions))
+
+    def mixture(self, compositions: Compositions, without: Ints | None = None) -> pl.DataFrame:
+        """The same as a table of `row`, `share`, `name` and `phase`, which is negative for an element."""
+        energy, basis, shares = solve(self._reference, compositions, without)
         shares[np.isnan(energy)[compositions.rows]] = 0
         names = pl.Series(SYMBOLS).gather(np.maximum(-basis, 0))
         if (compound := np.flatnonzero(basis >= 0)).size:
             names = names.scatter(compound, reduced_formulas(self.phases.take(basis[compound])))
-        terms = pl.DataFrame({"row": compositions.rows, "share": shares, "name": names}).filter(pl.col("share") > 1e-9)
-        share = pl.col("share").round(2).cast(pl.Decimal(3, 2)).cast(pl.String)
-        terms = terms.sort("share", "name", descending=[True, False])
-        joined = terms.group_by("row").agg(decomposes_to=(share + " " + pl.col("name")).str.join(" + "))
-        rows = pl.DataFrame({"row": np.arange(len(compositions))})
-        return rows.join(joined, on="row", how="left", maintain_order="left")["decomposes_to"]
+        terms = pl.DataFrame({"row": compositions.rows, "share": shares, "name": names, "phase": basis})
+        return terms.filter(pl.col("share") > 1e-9)
 
     def lowest_energies(self) -> pl.DataFrame:
         """For each composition `key`, its lowest `e_form` and that `phase`."""
@@ -62,7 +74,7 @@ class Hull:
 
     def stable_in(self, elements: Ints) -> tuple[Compositions, Floats]:
         """The compounds on the hull of a chemical system, and their energies."""
-        inside = ~self.phases.holds_any(~np.isin(np.arange(N_ELEMENTS), elements))
+        inside = self.phases.holds_only(elements)
         rows = np.flatnonzero(inside & (self.e_form < 0) & (self.phases.n_elements > 1))
         rows = rows[self.e_form[rows] <= self.energy(self.phases.take(rows)) + 1e-9]
         return self.phases.take(rows), self.e_form[rows]
@@ -116,3 +128,12 @@ class Hull:
             listed.fractions,
             self.e_form[order].astype(float),
         )
+
+
+def in_words(mixture: pl.DataFrame, n_rows: int) -> pl.Series:
+    """A text for each row from `Hull.mixture`, the largest share first."""
+    share = pl.col("share").round(2).cast(pl.Decimal(3, 2)).cast(pl.String)
+    terms = mixture.sort("share", "name", descending=[True, False])
+    joined = terms.group_by("row").agg(decomposes_to=(share + " " + pl.col("name")).str.join(" + "))
+    rows = pl.DataFrame({"row": np.arange(n_rows)})
+    return rows.join(joined, on="row", how="left", maintain_order="left")["decomposes_to"]

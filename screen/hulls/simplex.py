@@ -49,6 +49,7 @@ class _Work(NamedTuple):
     found: Ints  #: their phases
     slot: Ints  #: each element's row in the table
     steps: Floats  #: the entering column
+    without: Ints  #: by row
 
 
 @inlined
@@ -71,6 +72,16 @@ def _subsystem_phases(reference: Reference, elements: Ints, nodes: Ints, found: 
         for index in range(WIDTH, count):
             found[np.uint64(n_found + index)] = first + index
         n_found += count
+    return n_found
+
+
+@inlined
+def _pass_over(reference: Reference, phase: int, found: Ints, n_found: int) -> int:
+    """Take one of the hull's phases off the list, if it is there. Gives the list's length."""
+    for index in range(n_found if phase >= 0 else 0):
+        if reference.phase[found[index]] == phase:
+            found[index] = found[n_found - 1]
+            return n_found - 1
     return n_found
 
 
@@ -155,6 +166,7 @@ def _solve_rows(
         for entry in range(start, end):
             work.slot[elements[entry]] = entry - start
         n_found = _subsystem_phases(reference, elements[start:end], work.nodes, work.found)
+        n_found = _pass_over(reference, work.without[row], work.found, n_found)
         if (n + 1) * (n + n_found + WIDTH) > len(table):
             return done
         length = _tabulate(reference, work.slot, work.found[:n_found], n, table)
@@ -177,8 +189,8 @@ def _solve(reference: Reference, elements: Ints, offsets: Ints, rows: Ints, work
         size *= 4
 
 
-def solve(reference: Reference, compositions: Compositions) -> Answer:
-    """The lowest mixture of reference phases at each composition."""
+def solve(reference: Reference, compositions: Compositions, without: Ints | None = None) -> Answer:
+    """The lowest mixture of reference phases at each composition. `without` is a phase for each to lack, or -1."""
     elements, n_elements = compositions.elements, compositions.n_elements
     energy = np.full(len(compositions), np.nan)
     answer = Answer(energy, np.zeros(len(elements), np.int64), compositions.fractions.copy())
@@ -187,6 +199,7 @@ def solve(reference: Reference, compositions: Compositions) -> Answer:
         found=np.empty(len(reference.phase) + WIDTH, np.int64),
         slot=np.empty(N_ELEMENTS, np.int64),
         steps=np.empty(N_ELEMENTS + 1),
+        without=np.full(len(compositions), -1) if without is None else without,
     )
     # Rows with equally many elements go together, so that the processor foresees where loops end.
     rows = np.argsort(n_elements.astype(np.uint8), kind="stable")

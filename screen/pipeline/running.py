@@ -20,22 +20,23 @@ from featurize.io.source import Source
 from featurize.io.tables.reading import Data
 from featurize.options import option
 from featurize.runtime.resources import parse_share, usable_cores
+from screen.competitors.completed import CompletedHull
 from screen.downloads import DEFAULT_POTENTIAL
 from screen.hulls.embedded import EMBEDDED
 from screen.hulls.loading import HullSpec, hull_paths
 from screen.pipeline.job import Job, prepare
 from screen.pipeline.journal import Journal, Score, open_journal
-from screen.pipeline.settings import Settings
+from screen.pipeline.settings import DEFAULT_MODEL, Settings
 from screen.predictions.reading import read_record, with_record
 from screen.relaxation.options import DEFAULT_MAX_STEPS, DEFAULT_TOLERANCE, Relaxation, relaxation_asked
-from screen.shortlists.cutting import Cut, Frames, RankBy
+from screen.shortlists.cutting import Cut, Frames, Shortlist
+from screen.shortlists.orders import DEFAULT_ORDER, RankBy
 from screen.shortlists.structures import Screened
-from screen.shortlists.summary import Tally, best_table, expectation
+from screen.shortlists.summary import BestTen, Tally, shortlist_lines
 from train.networks.architectures import Precision
 from train.storage.model import Model
 
 log = logging.getLogger(__name__)
-DEFAULT_MODEL = "site-irnet-mp"
 #: Rows are tallied and shortlisted in frames of this size, since each frame has a fixed cost.
 _TALLY_BYTES = 8 << 20
 _Arguments = ParamSpec("_Arguments")
@@ -60,7 +61,7 @@ def run(
     max_per_formula: int | None = None,
     include_flagged: bool = False,
     keep_duplicates: bool = False,
-    rank_by: RankBy = "p_stable",
+    rank_by: RankBy = DEFAULT_ORDER,
     keep: str | Sequence[str] = (),
     workers: int | None = None,
     shard: str | None = None,
@@ -184,7 +185,7 @@ def _scoring(job: Job, output: Path | None) -> Iterator[Score]:
 def _in_memory(job: Job) -> pl.DataFrame:
     with _scoring(job, None) as score, closing(score(job.start, job.stop)) as frames:
         frame = pl.concat(_counted(job, frames, Counter()), rechunk=True)
-    return with_record(_shortlist(job, lambda: [frame])[0] if job.settings.cut.limits else frame, job.record)
+    return with_record(_shortlist(job, lambda: [frame]).rows if job.settings.cut.limits else frame, job.record)
 
 
 def _to_file(job: Job, score: Score, journal: Journal, tally: Tally, output: Path) -> list[str]:
@@ -193,18 +194,19 @@ def _to_file(job: Job, score: Score, journal: Journal, tally: Tally, output: Pat
     with closing(journal.completed(score, job.start, job.stop)) as frames:
         tallied = map(tally.add, regrouped(_counted(job, frames, tally.statuses), _TALLY_BYTES))
         if not cut.limits:
-            write_table(tallied, output, job.record, journal.folder)
-            return best_table(tally.best)
+            best = BestTen(CompletedHull.shipped(job.hull))
+            write_table(map(best.add, tallied), output, job.record, journal.folder)
+            return best.lines()
         deque(tallied, maxlen=0)
-    chosen, left_off = _shortlist(job, lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES))
-    write_table([chosen], output, job.record, journal.folder)
-    return [*left_off, *best_table(chosen), *expectation(chosen)]
+    chosen = _shortlist(job, lambda: regrouped(_or_empty(job, journal.frames()), _TALLY_BYTES))
+    write_table([chosen.rows], output, job.record, journal.folder)
+    return shortlist_lines(chosen)
 
 
-def _shortlist(job: Job, frames: Frames) -> tuple[pl.DataFrame, list[str]]:
+def _shortlist(job: Job, frames: Frames) -> Shortlist:
     from screen.shortlists.knowledge import Knowledge, worth_computing
 
-    knowledge = Knowledge(job.model, job.hull, job.settings.hull)
+    knowledge = Knowledge(job.model, CompletedHull.shipped(job.hull), job.settings.hull)
     return worth_computing(frames, job.settings.cut, knowledge, Screened(job.source, is_the_input=True))
 
 

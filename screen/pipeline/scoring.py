@@ -12,11 +12,10 @@ from featurize.crystals.chunk import Chunk
 from featurize.crystals.formulas import reduced_formulas
 from featurize.crystals.status import status_column
 from featurize.graphs.encoding import Encoded, encode
-from featurize.graphs.site_environment import FINGERPRINT_WIDTH
 from featurize.io.layouts import with_kept
 from featurize.io.parts import Part
 from screen.hulls.hull import Hull
-from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA
+from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA, fingerprint_column
 from screen.predictions.stability import hull_columns
 from screen.shortlists.keys import key_column
 from train.networks.architectures import Precision
@@ -79,7 +78,6 @@ class Scorer:
         started, found = time.monotonic(), predictor.predict(chunk, encoded)
         predicting = time.monotonic() - started
         n_sites = chunk.crystals.n_sites if chunk.crystals else np.zeros(len(chunk), int)
-        fingerprint = pl.Series(encoded.fingerprint, dtype=pl.Array(pl.Float32, FINGERPRINT_WIDTH)).arr.to_list()
         columns = hull_columns(chunk.compositions, found.e_form, found.e_form_std, found.flags, hull) | {
             "material_id": chunk.columns["material_id"],
             "formula": reduced_formulas(chunk.compositions),
@@ -89,7 +87,7 @@ class Scorer:
             "volume_pred": pl.Series(found.volume, nan_to_null=True),
             "status": status_column(found.status),
             "row": pl.Series(np.arange(first_row, first_row + len(chunk))),
-            "fingerprint": fingerprint,
+            "fingerprint": fingerprint_column(encoded.fingerprint),
             "detail": chunk.details(found.status),
             "structure_key": key_column(chunk.crystals, found.status),
         }

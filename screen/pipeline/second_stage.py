@@ -24,9 +24,11 @@ REAL_CHANCE = 0.021
 #: Sites to relax in one piece: a fraction of a second with symmetry, some seconds without.
 _PIECE_SITES = 1024
 _SHAKEN_PIECE_SITES = 16  # Shaking takes about a second a crystal.
-_PIECES_A_WORKER = 8  # at least, in each part, so that a small input uses every core
+#: Pieces for each worker in one part, so that a small input uses every core. Each piece costs 10 ms by
+#: itself, so there are fewer where they would be tiny.
+_PIECES_A_WORKER, _FEWEST_PIECES_A_WORKER, _TINY_PIECE_SITES = 8, 2, 200
 #: Doubts about the one pass, which a relaxed row is rid of.
-_ONE_PASS_FLAGS = ("volume", "outside_finetune_domain")
+_ONE_PASS_FLAGS = ("volume", "distorted", "outside_finetune_domain")
 
 
 class Piece(NamedTuple):
@@ -38,14 +40,15 @@ class Piece(NamedTuple):
 
 
 def worth_relaxing(every_row: bool) -> pl.Expr:
-    """The rows of the one pass that have a structure and, unless all are wanted, a real chance."""
+    """The rows of the one pass that have a structure and, unless all are wanted, a real chance or no telling."""
     possible = pl.col("e_form_pred").is_not_null() & pl.col("n_sites").is_not_null()
-    return possible if every_row else possible & (pl.col("p_stable") >= REAL_CHANCE).fill_null(False)
+    is_open = (pl.col("p_stable") >= REAL_CHANCE) | pl.col("flags").str.contains("distorted")
+    return possible if every_row else possible & is_open.fill_null(False)
 
 
 def most_likely(frames: Iterable[pl.DataFrame], every_row: bool, count: int) -> pl.DataFrame:
-    """The `count` rows most worth relaxing, in the input's order. Flagged ones come last."""
-    order = [pl.col("flags") != "", -pl.col("p_stable"), "e_above_hull_pred", "e_form_pred", "row"]
+    """The `count` rows most worth relaxing, in the input's order. Those that would stay flagged come last."""
+    order = [~pl.col("flags").is_in(["", "distorted"]), -pl.col("p_stable"), "e_above_hull_pred", "e_form_pred", "row"]
     best: list[pl.DataFrame] = []
     for frame in frames:
         best.append(frame.filter(worth_relaxing(every_row)))
@@ -60,7 +63,8 @@ def cut_up(whole: Piece, workers: int, most_sites: int) -> Iterator[Piece]:
         yield whole
         return
     n_sites = whole.crystals.n_sites
-    budget = min(most_sites, n_sites.sum() // (_PIECES_A_WORKER * workers))
+    share = n_sites.sum() // workers
+    budget = min(most_sites, np.clip(_TINY_PIECE_SITES, share // _PIECES_A_WORKER, share // _FEWEST_PIECES_A_WORKER))
     bounds = [0, *whole.chosen[1:], len(whole.frame)]
     for run in runs((offsets_of(n_sites), budget)):
         first = bounds[run.start]

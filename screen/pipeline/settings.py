@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from featurize.errors import InputError
 from featurize.io.layouts import Layout
 from featurize.options import check_choice, check_number, option
-from featurize.runtime.resources import MAX_WORKERS
+from featurize.runtime.resources import MAX_WORKERS, usable_cores
+from screen.hulls.embedded import EMBEDDED
 from screen.hulls.loading import HullSpec
 from screen.relaxation.options import Relaxation
 from screen.shortlists.cutting import Cut
 from train.networks.architectures import Precision
 from train.storage.model import Model
+
+DEFAULT_MODEL = "site-irnet-mp"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,22 @@ class Settings:
     shard: tuple[int, int] | None  #: the I and N of "I/N"
     scheduler: str | None
     relaxation: Relaxation | None
+
+    @classmethod
+    def for_search(cls, relaxation: Relaxation) -> Self:
+        """The defaults of `screen.search`, but for these."""
+        return cls(
+            model=DEFAULT_MODEL,
+            hull=EMBEDDED,
+            hull_scale=(),
+            cut=Cut(),
+            layout=Layout(),
+            precision="float32",
+            workers=usable_cores(),
+            shard=None,
+            scheduler=None,
+            relaxation=replace(relaxation, every_row=True),
+        )
 
     @property
     def relaxation_cap(self) -> int | None:

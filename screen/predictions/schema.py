@@ -3,9 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from featurize.crystals.arrays import Floats
 from featurize.crystals.status import ANY_RELAXATION_FLAG
+from featurize.graphs.site_environment import FINGERPRINT_WIDTH
 
 #: The columns of a predictions file, before any kept ones.
 SCHEMA: dict[str, Any] = {
@@ -49,6 +52,8 @@ RELAXED_SCHEMA: dict[str, Any] = {
     **STRUCTURE_SCHEMA,
     **INITIAL_SCHEMA,
 }
+#: Those that a shortlist or a search adds, against the hull completed with predicted phases.
+COMPETITOR_SCHEMA: dict[str, Any] = {"e_above_competitors": pl.Float64, "p_ground_state": pl.Float64}
 
 #: Whether a row's relaxation went wrong. Such rows rank after all others.
 RELAXATION_FAILED = pl.col("flags").str.contains(ANY_RELAXATION_FLAG).fill_null(False)
@@ -64,3 +69,14 @@ def is_relaxed(rows: pl.DataFrame) -> pl.Series:
     if has_relaxation(rows.columns):
         return rows["relaxed"].fill_null(False)
     return pl.repeat(False, len(rows), eager=True)
+
+
+def fingerprint_column(fingerprints: Floats) -> pl.Series:
+    """From (rows, `FINGERPRINT_WIDTH`)."""
+    return pl.Series(fingerprints, dtype=pl.Array(pl.Float32, FINGERPRINT_WIDTH)).arr.to_list()
+
+
+def fingerprints_of(column: pl.Series) -> Floats:
+    """The reverse; zeros for a row without one."""
+    axes = (column.list.get(axis, null_on_oob=True) for axis in range(FINGERPRINT_WIDTH))
+    return np.column_stack([values.fill_null(0).to_numpy() for values in axes])

@@ -9,6 +9,7 @@ from featurize.crystals.batch import Crystals
 from featurize.crystals.volumes import estimated_volume
 from featurize.graphs.vacuum import has_vacuum
 from featurize.voronoi import tessellate
+from screen.energies.corrections import Corrections
 from screen.relaxation.optimizer import COLLAPSED, OUT_OF_STEPS
 from screen.relaxation.relaxing import Relaxed
 
@@ -32,7 +33,9 @@ class OnePass(NamedTuple):
     e_hull: Floats
 
 
-def relaxation_flags(start: Crystals, relaxed: Relaxed, e_form: Floats, one_pass: OnePass) -> dict[str, Bools]:
+def relaxation_flags(
+    start: Crystals, relaxed: Relaxed, e_form: Floats, one_pass: OnePass, corrections: Corrections
+) -> dict[str, Bools]:
     """The rows that carry each flag, from where they started, where they ended and their formation energies there."""
     usual = estimated_volume(start.compositions)
     before = start.volume_per_atom
@@ -44,11 +47,13 @@ def relaxation_flags(start: Crystals, relaxed: Relaxed, e_form: Floats, one_pass
         fell_apart[swollen] = _has_vacuum(relaxed.crystals.take(swollen)) & ~_has_vacuum(start.take(swollen))
     # A rough guess at a structure may well fall a long way, but not through the hull.
     dived = e_form < one_pass.e_form - _DIVE - _DIVE_IN_STDS * np.nan_to_num(one_pass.e_form_std)
+    overcorrected = corrections.dilute_hubbard & (e_form < one_pass.e_hull - _UNDER_HULL)
     return {
         "unconverged": relaxed.outcome == OUT_OF_STEPS,
         "collapsed": collapsed,
         "fell_apart": fell_apart,
-        "implausible": dived & ~(e_form > one_pass.e_hull - _UNDER_HULL),
+        "implausible": dived & ~(e_form > one_pass.e_hull - _UNDER_HULL) | overcorrected,
+        "excess_anion": corrections.excess_anion,
     }
 
 

@@ -64,9 +64,9 @@ class Relaxer:
             relaxed = shaken(self.start(), relaxed, options)
         corrections = mp2020_corrections(relaxed.crystals)
         e_form = relaxed.energy + corrections.per_atom - start.compositions.mean(self._elements)
-        flags = relaxation_flags(start, relaxed, e_form, one_pass)
+        flags = relaxation_flags(start, relaxed, e_form, one_pass, corrections)
         std = np.hypot(force_field_std(start.compositions), options.tolerance)
-        return Result(relaxed, e_form, std, flags | {"excess_anion": corrections.excess_anion})
+        return Result(relaxed, e_form, std, flags)
 
 
 def _starting_volumes(given: Crystals, predicted: Floats) -> Floats:

@@ -13,7 +13,8 @@ from screen.reports import plots
 from screen.reports.markup import counted, definitions, figure
 from screen.reports.periodic_table import periodic_table
 from screen.reports.survey import BIN_WIDTH, LAST_BIN, Survey
-from screen.shortlists.summary import expectation
+from screen.shortlists.cutting import Shortlist
+from screen.shortlists.summary import competitors_remark, expectation
 
 
 def hit_rule(threshold: float) -> str:
@@ -25,8 +26,9 @@ def hit_rule(threshold: float) -> str:
     return f"at least {-threshold:g} eV/atom below the hull"
 
 
-def summary(scored: Predictions, survey: Survey, chosen: pl.DataFrame, left_off: list[str]) -> str:
-    """`chosen` is the shortlist, and `left_off` says which rows were kept from it."""
+def summary(scored: Predictions, survey: Survey, listed: Shortlist) -> str:
+    """The run and its shortlist."""
+    chosen, most_wanted, left_off = listed
     tally = survey.tally
     statuses = listed_counts(tally.statuses)
     facts = {"Candidates": f"{survey.n_rows:,} in {Path(scored.name).name}{': ' * bool(statuses)}{statuses}."}
@@ -51,6 +53,8 @@ def summary(scored: Predictions, survey: Survey, chosen: pl.DataFrame, left_off:
         if survey.threshold and chosen["p_stable"].count():
             lines.append("That number and p_stable are for lying on or below the hull, whatever the threshold.")
         facts["Shortlist"] = " ".join([*lines, *left_off])
+    if most_wanted:
+        facts["Competitors"] = " ".join(competitors_remark(most_wanted)).replace("`", "")
     return definitions(facts, "summary")
 
 

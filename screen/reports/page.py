@@ -14,6 +14,7 @@ from featurize.io.source import Source
 from featurize.io.tables.reading import Data
 from featurize.options import check_number, option
 from featurize.runtime.files import replacing
+from screen.competitors.opening import open_with_hull
 from screen.evaluation.comparison import compare
 from screen.hulls.loading import HullSpec, hull_paths
 from screen.predictions.reading import Predictions
@@ -27,7 +28,6 @@ from screen.reports.table import own_columns, table, table_data
 from screen.shortlists.cutting import Cut
 from screen.shortlists.knowledge import Knowledge, worth_computing
 from screen.shortlists.novelty import recorded_model
-from screen.shortlists.selection import open_with_hull
 from screen.shortlists.structures import Screened
 
 log = logging.getLogger(__name__)
@@ -75,20 +75,21 @@ def report(
     check_number("threshold", threshold)
     cut = Cut(top, include_flagged=include_flagged)
     screened = None if structures is None else Screened(Source(structures, Layout(id_column, structure_column)))
-    scored, reference = open_with_hull(predictions, hull, hull_scale, energy_scale)
+    scored, completed = open_with_hull(predictions, hull, hull_scale, energy_scale)
     output = Path(output)
     hull_files = [*hull_paths(hull), *scored.record.get("hull_files", ())]
     check_output(output, [*scored.paths, truth, *hull_files, *(screened.source.paths if screened else ())], None)
-    survey = Survey(cut, threshold)
+    survey = Survey(cut, threshold, completed)
     for frame in scored.frames():
         survey.add(frame)
-    knowledge = Knowledge(recorded_model(scored.record), reference, hull)
-    chosen, left_off = worth_computing(scored.frames, cut, knowledge, screened)
+    knowledge = Knowledge(recorded_model(scored.record), completed, hull)
+    listed = worth_computing(scored.frames, cut, knowledge, screened)
+    chosen = listed.rows
 
     sections = [
         section("All rows", overview(survey)),
-        _shortlist(own_columns(chosen), scored, screened) if len(chosen) else _no_shortlist(survey, left_off),
-        phase_diagrams(reference, survey.best_small()) if reference else "",
+        _shortlist(own_columns(chosen), scored, screened) if len(chosen) else _no_shortlist(survey, listed.left_off),
+        phase_diagrams(completed, survey.best_small()) if completed.dft else "",
         section("Relaxation", one_pass_against_relaxed(survey.relaxed())),
     ]
     if truth is not None:
@@ -96,7 +97,7 @@ def report(
     page = Template(_part("page.html")).substitute(
         style=_part("style.css"),
         plotly=get_plotlyjs() if survey.n_shown or truth is not None else "",
-        summary=summary(scored, survey, chosen, left_off),
+        summary=summary(scored, survey, listed),
         sections="\n".join(sections),
     )
     with replacing(output) as temporary:
@@ -120,7 +121,7 @@ def _shortlist(chosen: pl.DataFrame, scored: Predictions, screened: Screened | N
     )
 
 
-def _no_shortlist(survey: Survey, left_off: list[str]) -> str:
+def _no_shortlist(survey: Survey, left_off: Sequence[str]) -> str:
     if not survey.n_rows:
         reason = "The run has no rows."
     elif left_off:

@@ -10,7 +10,7 @@ from featurize.crystals.arrays import Floats, Ints
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS, SYMBOLS
 from featurize.crystals.formulas import parse_formulas, reduced_formulas
-from screen.hulls.hull import Hull
+from screen.competitors.completed import MARK, CompletedHull
 from screen.reports.drawing import Labels, path, svg
 from screen.reports.markup import figure, section, shortened, text
 
@@ -27,8 +27,10 @@ _TICK_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _MOST_TICKS = 6
 _LEGEND = (
     '<p class="legend"><span class="known">●</span> a known phase on the DFT hull &nbsp; '
+    '<span class="predicted">○</span> a phase that a force field predicts and DFT lacks, marked * &nbsp; '
     '<span class="candidate">★</span> the best candidate of a formula. '
-    "Under each diagram are the candidates' predicted distances to the hull, in eV/atom.</p>"
+    "The lines are the hull of both kinds of phase. "
+    "Under each diagram are the candidates' predicted distances to their competitors, in eV/atom.</p>"
 )
 
 
@@ -40,21 +42,23 @@ class _Phases(NamedTuple):
     names: list[str]
 
 
-def phase_diagrams(hull: Hull, small: pl.DataFrame) -> str:
+def phase_diagrams(hull: CompletedHull, small: pl.DataFrame) -> str:
     """The section about rows as `Survey.best_small` gives them."""
     groups = (small.filter(n_elements=n).partition_by("system")[:_DIAGRAMS] for n in (2, 3))
     figures = (_diagram(hull, rows[:_MOST_CANDIDATES]) for group in groups for rows in group)
     return section("The best binaries and ternaries", figures, _LEGEND, "diagrams")
 
 
-def _diagram(hull: Hull, candidates: pl.DataFrame) -> str:
+def _diagram(hull: CompletedHull, candidates: pl.DataFrame) -> str:
     elements = parse_formulas(candidates["formula"][:1]).elements
     symbols = [SYMBOLS[z] for z in elements]
-    compounds, energies = hull.stable_in(elements)
+    assert hull.dft is not None
+    compounds, energies = hull.whole.stable_in(elements)
+    marks = np.where(hull.dft.has_formula(compounds), "", MARK)
     known = _Phases(
         shares=np.vstack([np.eye(len(elements)), _shares(compounds, elements)]),
         e_form=np.concatenate([np.zeros(len(elements)), energies]),
-        names=[*symbols, *reduced_formulas(compounds)],
+        names=[*symbols, *(reduced_formulas(compounds) + pl.Series(marks))],
     )
     new = _Phases(
         shares=_shares(parse_formulas(candidates["formula"]), elements),
@@ -65,9 +69,10 @@ def _diagram(hull: Hull, candidates: pl.DataFrame) -> str:
 
     wanted = [(name, star, "candidate") for name, star in zip(new.names, stars, strict=True)]
     for name, dot in list(zip(known.names, dots, strict=True))[len(elements) :]:
-        is_starred = name in new.names and np.abs(stars[new.names.index(name)] - dot).max() < 8
+        formula = name.removesuffix(MARK)
+        is_starred = formula in new.names and np.abs(stars[new.names.index(formula)] - dot).max() < 8
         if not is_starred:
-            wanted.append((name, dot, "known"))
+            wanted.append((name, dot, _kind(name)))
     middle = np.array([_SIZE[0] / 2, _TOP if len(elements) == 2 else _TRIANGLE[:, 1].mean()])
     unlabelled = []
     for name, point, kind in wanted:
@@ -76,7 +81,7 @@ def _diagram(hull: Hull, candidates: pl.DataFrame) -> str:
 
     markers = [*map(_star, stars, new.names), *map(_dot, dots, known.names)]
     title = "–".join(symbols)
-    distances = candidates.select("formula", "e_above_hull_pred").iter_rows()
+    distances = candidates.select("formula", "e_above_competitors").iter_rows()
     caption = ", ".join(f"{text(formula, _LONGEST_LABEL)}&nbsp;{above:+.3f}" for formula, above in distances)
     if unlabelled:
         caption += f". No room to label {text(', '.join(unlabelled))}; point at a marker for its name."
@@ -125,8 +130,13 @@ def _ternary(known: _Phases, new: _Phases) -> tuple[Floats, Floats, list[str], L
     return dots, stars, [path(dots[lower[:, _AROUND]], "ties"), path([_TRIANGLE[_AROUND]], "frame")], labels
 
 
+def _kind(name: str) -> str:
+    return "predicted" if name.endswith(MARK) else "known"
+
+
 def _dot(point: Floats, name: str) -> str:
-    return f'<circle class="known" cx="{point[0]:.1f}" cy="{point[1]:.1f}" r="3"><title>{text(name)}</title></circle>'
+    place = f'cx="{point[0]:.1f}" cy="{point[1]:.1f}"'
+    return f'<circle class="{_kind(name)}" {place} r="3"><title>{text(name)}</title></circle>'
 
 
 def _star(point: Floats, name: str) -> str:

@@ -7,6 +7,7 @@ import polars as pl
 
 from featurize.crystals.elements import N_ELEMENTS
 from featurize.crystals.formulas import parse_formulas
+from screen.competitors.completed import CompletedHull
 from screen.predictions.schema import is_relaxed
 from screen.shortlists.cutting import Cut
 from screen.shortlists.summary import Tally
@@ -22,7 +23,8 @@ _BEST_SMALL = 100
 class Survey:
     """Counts, histograms, and the best rows of two and of three elements."""
 
-    def __init__(self, cut: Cut, threshold: float):
+    def __init__(self, cut: Cut, threshold: float, hull: CompletedHull):
+        self._hull = hull
         self.cut = cut
         self.threshold = threshold
         self.tally = Tally()
@@ -55,9 +57,11 @@ class Survey:
         self.rows_by_element += np.bincount(content.elements, minlength=N_ELEMENTS)
         self.hits_by_element += np.bincount(content.elements[is_hit[content.rows]], minlength=N_ELEMENTS)
 
-        rows = rows.select("formula", "e_form_pred", "e_above_hull_pred", "__rank")
         rows = rows.with_columns(n_elements=content.n_elements, system=content.system_keys())
-        small = rows.filter(pl.col("n_elements").is_between(2, 3)).drop_nulls()
+        small = self.cut.ranked(rows.filter(pl.col("n_elements").is_between(2, 3)), self._hull)
+        small = small.select(
+            "formula", "e_form_pred", "e_above_hull_pred", "e_above_competitors", "__rank", "n_elements", "system"
+        ).drop_nulls()
         ranked = pl.concat([*self._small, small]).sort("__rank", maintain_order=True)
         ranked = ranked.unique("formula", keep="first", maintain_order=True)
         self._small = [ranked.filter(pl.int_range(pl.len()).over("n_elements") < _BEST_SMALL)]

@@ -10,16 +10,18 @@ from featurize.crystals.elements import SYMBOLS
 from featurize.crystals.formulas import parse_formulas
 from featurize.io.element_lists import GROUPS, element_list
 from featurize.io.output import new_record, write_table
-from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA, has_relaxation, is_relaxed
+from screen.predictions.schema import COMPETITOR_SCHEMA, RELAXED_SCHEMA, SCHEMA, has_relaxation, is_relaxed
 from screen.reports.markup import definitions, text
 
 #: The table's columns in order: each one's heading, and what it means.
 _COLUMNS = {
-    "rank": ("rank", "the place by chance of being stable or, without a hull, by formation energy"),
+    "rank": ("rank", "the place by chance of being a ground state or, without a hull, by formation energy"),
     "formula": ("formula", "the reduced formula"),
     "material_id": ("id", "as in the input; one that ends in … is whole in the saved CSV"),
     "e_above_hull_pred": ("above hull", "the predicted distance to the hull in eV/atom, negative below it"),
     "p_stable": ("chance stable", "the chance that DFT finds it on or below the hull"),
+    "e_above_competitors": ("above competitors", "the same distance once predicted phases have joined the hull"),
+    "p_ground_state": ("chance ground state", "the chance that it lies on or below that completed hull"),
     "e_form_pred": ("formation energy", "predicted, in eV/atom; the force field's for a relaxed row"),
     "e_form_std": ("±std", "the standard deviation of that energy, in eV/atom"),
     "relaxed": ("relaxed", "whether a force field relaxed it"),
@@ -27,7 +29,10 @@ _COLUMNS = {
     "space_group": ("space group", "its number, at a tolerance of 0.1 Å"),
     "known_formula": ("known formula", "whether the hull has this formula, or the model was trained on its energy"),
     "n_duplicates": ("copies", "other rows with this structure, which are not listed"),
-    "decomposes_to": ("competes with", "the hull's phases at this composition, with their shares of the atoms"),
+    "decomposes_to": (
+        "competes with",
+        "the phases at this composition, by share of the atoms; * marks a prediction",
+    ),
     "flags": ("flags", "reasons to distrust the prediction"),
 }
 _LONGEST_TEXT = 120
@@ -35,7 +40,7 @@ _LONGEST_TEXT = 120
 
 def own_columns(chosen: pl.DataFrame) -> pl.DataFrame:
     """Without the columns that were only kept from the input, some of which may have names like ours."""
-    ours = [*SCHEMA, "n_duplicates", "decomposes_to", "known_formula"]
+    ours = [*SCHEMA, *COMPETITOR_SCHEMA, "n_duplicates", "decomposes_to", "known_formula"]
     if has_relaxation(chosen.columns):
         ours += RELAXED_SCHEMA
     elif chosen["space_group"].dtype.is_integer():

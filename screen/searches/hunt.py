@@ -18,7 +18,6 @@ from screen.candidates.systems import Subsystem
 from screen.hulls.hull import Hull
 from screen.predictions.schema import RELAXATION_FAILED
 from screen.searches.effort import Budget, Round, relaxation_cost
-from screen.searches.finds import with_phases
 from screen.searches.variants import variants
 from screen.shortlists.structures import relaxed_structures
 
@@ -36,6 +35,7 @@ _LARGEST_CORRECTION = 0.3  # eV/atom
 _BEST_FINDS = 8  #: that a further round starts from
 _PROMISING = 0.06  #: eV/atom above the hull, up to which a find is one of the best
 _LOG_VARIANT = -2.0  #: the prior of a variant, less that of the find that it was made from
+_SEED_COST = 2.0  #: It is relaxed already, and must fit in the smallest budget.
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,13 @@ class Hunt:
     """Call `propose`, `add_scored`, `choose` and `add_relaxed` in turn for each round.
 
     A candidate is known by its `row`, which counts from 0 in the order that they were proposed.
+    `seeds` are the package's predicted phases of these elements. They come first, and are relaxed first.
     """
 
-    def __init__(self, elements: Subsystem, library: Library, base: Hull, budget: Budget):
+    def __init__(self, elements: Subsystem, library: Library, base: Hull, budget: Budget, seeds: pl.DataFrame | None):
         self.elements = elements
-        self.base = base  #: DFT, and the finds of fewer elements
+        self._base = base  #: DFT, and the phases that were predicted before
+        self._seeds = seeds
         self._library = library
         self._budget = budget
         self._every = Assignments.of(library, elements)
@@ -90,6 +92,7 @@ class Hunt:
 
     def propose(self, stage: Round) -> pl.DataFrame:
         """Candidates for the one pass: the likeliest that are left, with a leaning to the best finds."""
+        sown = [] if self._seeds is None or self.n_scored else [self._sown(self._seeds)]
         best = self.best_finds(_BEST_FINDS)
         prospects = self._prospects
         worth = prospects.log_prior - _COST_WEIGHT * np.log(prospects.cost)
@@ -101,7 +104,7 @@ class Hunt:
         self._is_proposed[chosen] = True
         table, crystals = self._every.take(chosen).built(self._library)
         self._add(crystals, _Pool(prospects.fractions[chosen], prospects.log_prior[chosen], prospects.cost[chosen]))
-        return pl.concat([table, *self._variants_of(best)])
+        return pl.concat([*sown, table, *self._variants_of(best)])
 
     def add_scored(self, rows: pl.DataFrame) -> None:
         """The one pass's rows for the last proposal."""
@@ -124,6 +127,7 @@ class Hunt:
         worth = np.where(is_open, worth - _COST_WEIGHT * np.log(self._pool.cost), -np.inf)
         n_before = np.bincount(formula_of[self._tried], minlength=len(formulas))[formula_of]
         worth -= _REPEAT_WEIGHT * np.log1p(n_before + _place_among(formula_of, worth))
+        worth[: 0 if self._seeds is None else len(self._seeds)] = np.inf
         room = stage.relaxation * self._budget.cost - self._pool.cost[self._tried].sum()
         chosen = _best_within(worth, is_open, self._pool.cost, room)
         if np.isfinite(self._budget.n_relaxed):
@@ -160,7 +164,7 @@ class Hunt:
         lowest = np.full(len(formulas), np.nan)
         np.fmin.at(lowest, formula_of, energies)
         phases = compositions_of(self.elements, formulas)
-        return with_phases(self.base, phases, lowest).energy(phases)
+        return self._base.with_phases(phases, lowest).energy(phases)
 
     def _correction(self, one_pass: Floats, formulas: Floats) -> Floats:
         """By formula, what relaxing has added to the one pass's energies at similar stoichiometries."""
@@ -168,6 +172,14 @@ class Hunt:
         errors = np.clip(energies - one_pass[rows], -_LARGEST_CORRECTION, _LARGEST_CORRECTION)
         weights = _nearness(formulas, self._pool.fractions[rows])
         return weights @ errors / (1 + weights.sum(axis=1))
+
+    def _sown(self, seeds: pl.DataFrame) -> pl.DataFrame:
+        crystals = relaxed_structures(seeds)
+        fractions = crystals.compositions.fractions.reshape(len(seeds), -1)
+        log_prior = np.full(len(seeds), self._prospects.log_prior[:_BEST_FINDS].min())
+        self._add(crystals, _Pool(fractions, log_prior, np.full(len(seeds), _SEED_COST)))
+        about = seeds.select("material_id", "formula", "prototype")
+        return about.hstack(native_columns(crystals))
 
     def _variants_of(self, best: Ints) -> list[pl.DataFrame]:
         fresh = list(set(best.tolist()) - self._varied)

@@ -14,6 +14,7 @@ import polars as pl
 
 from featurize.crystals.elements import SYMBOLS
 from featurize.errors import InputError
+from featurize.io.element_lists import ElementList, excluded_elements
 from featurize.io.layouts import Layout
 from featurize.io.output import check_output, scan, write_table
 from featurize.io.source import Source
@@ -22,20 +23,24 @@ from featurize.runtime.progress import progress_bar
 from featurize.runtime.resources import parse_share, usable_cores
 from screen.candidates.library import Library, load_library
 from screen.candidates.systems import GivenSystems, Subsystem, lower_subsystems, subsystem_name, subsystems
+from screen.competitors.completed import CompletedHull
+from screen.competitors.phases import phases_among
 from screen.downloads import DEFAULT_POTENTIAL
 from screen.hulls.embedded import EMBEDDED
 from screen.hulls.loading import HullSpec, hull_paths
 from screen.pipeline.job import Job, prepare
 from screen.pipeline.journal import open_journal
-from screen.pipeline.running import DEFAULT_MODEL, keep_other_shards
-from screen.pipeline.settings import Settings
+from screen.pipeline.running import keep_other_shards
+from screen.pipeline.settings import DEFAULT_MODEL, Settings
 from screen.predictions.reading import with_record
 from screen.relaxation.options import DEFAULT_MAX_STEPS, DEFAULT_TOLERANCE, Relaxation
 from screen.searches.effort import MAX_EFFORT, MIN_EFFORT, budgets
+from screen.searches.finds import new_phases
 from screen.searches.summary import Outcome
 from screen.searches.waves import Searcher
-from screen.shortlists.cutting import Cut, Frames, RankBy
+from screen.shortlists.cutting import Cut, Frames
 from screen.shortlists.knowledge import Knowledge, worth_computing
+from screen.shortlists.orders import DEFAULT_ORDER, RankBy
 from train.networks.architectures import Precision
 from train.storage.model import Model
 
@@ -49,6 +54,7 @@ def search(
     output: str | Path | None = None,
     *,
     effort: float = 1.0,
+    exclude_elements: ElementList = (),
     model: str | Path | Model = DEFAULT_MODEL,
     hull: HullSpec = EMBEDDED,
     hull_scale: str | Sequence[str] = (),
@@ -62,7 +68,7 @@ def search(
     max_per_formula: int | None = None,
     include_flagged: bool = False,
     keep_duplicates: bool = False,
-    rank_by: RankBy = "p_stable",
+    rank_by: RankBy = DEFAULT_ORDER,
     workers: int | None = None,
     shard: str | None = None,
     scheduler: str | None = None,
@@ -74,14 +80,16 @@ def search(
         system: Such as `"Li-Y-Cl"` or `"Li-lanthanides-halogens"`, or a list of them. What they share is searched once.
         output: A parquet or CSV file. The rows stream to it, and a killed search resumes.
         effort: A factor on the work spent on each set of elements.
+        exclude_elements: Leave these symbols, ranges or groups out of the systems, such as `"radioactive,Pb"`.
         model: As in `run`, like all the arguments that are not described here.
         relax_top: Relax at most so many candidates in all.
         shake: Also rattle the best finds of each set of elements by this many Å, and relax them again.
         shard: `"I/N"` to do only the I-th of N shares of the sets of elements, counted from 0.
 
     Returns:
-        `run`'s row for each candidate that was relaxed, with its `prototype`, `system`, `in_reference` and
-        `e_above_competitors`; or a shortlist of them, as from `run`. With an `output`, a lazy scan of that file.
+        `run`'s row for each candidate that was relaxed, with its `prototype`, `system`, `in_reference`,
+        `e_above_competitors` and `p_ground_state`; or a shortlist of them, as from `run`. With an `output`,
+        a lazy scan of that file.
     """
     settings = Settings(
         model=model,
@@ -103,7 +111,7 @@ def search(
         relaxation=Relaxation(True, relax_top, potential, tolerance, max_steps, shake),
     )
     check_number("effort", "None" if effort is None else effort, MIN_EFFORT, MAX_EFFORT)
-    sets = subsystems(system)
+    sets = subsystems(system, excluded_elements(exclude_elements))
     if output is None:
         return Search(sets, settings, effort, load_library()).in_memory()
     check_output(Path(output), hull_paths(hull))
@@ -111,9 +119,19 @@ def search(
 
 
 class Search:
-    """Sets of elements in waves, smaller sets first. Memory holds one wave and the new phases' energies."""
+    """Sets of elements in waves, smaller sets first. Memory holds one wave and the new phases' energies.
 
-    def __init__(self, sets: list[Subsystem], settings: Settings, effort: float, library: Library):
+    `earlier` are tables of the phases of other sets, for these to be measured against.
+    """
+
+    def __init__(
+        self,
+        sets: list[Subsystem],
+        settings: Settings,
+        effort: float,
+        library: Library,
+        earlier: Sequence[pl.DataFrame] = (),
+    ):
         assert settings.relaxation is not None
         self._started = time.monotonic()
         self._settings = settings
@@ -124,7 +142,9 @@ class Search:
         unshaken = (
             prepare(source, replace(whole, relaxation=replace(settings.relaxation, shake=0.0))) if shaker else job
         )
-        self._searcher = Searcher(unshaken, shaker, library)
+        self._searcher = Searcher(unshaken, shaker, library, sorted(set().union(*sets)))
+        for phases in earlier:
+            self._searcher.remember(phases)
         _check_covered(sets, self._searcher, job)
 
         own = _share_of(sets, settings.shard)
@@ -136,9 +156,13 @@ class Search:
         digest = hashlib.sha256(repr((sets, effort, library.digest)).encode()).hexdigest()[:16]
         self._record = job.record | {"input_digest": digest, "shard": settings.shard, "search_effort": effort}
 
+    def waves(self) -> Iterator[pl.DataFrame]:
+        """The rows of one wave after another."""
+        return self._written(self._noted(self._frames(0, None)))
+
     def in_memory(self) -> pl.DataFrame:
         """All the rows, or the shortlist."""
-        frame = pl.concat(self._written(self._noted(self._frames(0, None))), rechunk=True)
+        frame = pl.concat(self.waves(), rechunk=True)
         return with_record(self._shortlist(lambda: [frame]) if self._settings.cut.limits else frame, self._record)
 
     def to_file(self, output: Path) -> pl.LazyFrame:
@@ -164,11 +188,11 @@ class Search:
         return scan(output)
 
     def _shortlist(self, frames: Frames) -> pl.DataFrame:
-        knowledge = Knowledge(self._job.model, self._job.hull, self._settings.hull)
-        rows, left_off = worth_computing(frames, self._settings.cut, knowledge)
-        for line in left_off:
+        hull = CompletedHull.shipped(self._job.hull).with_phases(phases_among(frames()))
+        listed = worth_computing(frames, self._settings.cut, Knowledge(self._job.model, hull, self._settings.hull))
+        for line in listed.left_off:
             log.info("%s", line)
-        return rows
+        return listed.rows
 
     def _frames(self, start: int, stop: int | None) -> Generator[pl.DataFrame]:
         """The rows of the waves that come next. Each frame must be `_noted` before another is asked for."""
@@ -184,7 +208,7 @@ class Search:
         """Take note of each wave's rows, whether they are new or were kept by a search that was killed."""
         with progress_bar("Searching", sum(map(len, self._waves)), "sets of elements") as show:
             for rows in frames:
-                self._searcher.remember(rows)
+                self._searcher.remember(phases_among([new_phases(rows)]))
                 while rows["system"][0] not in map(subsystem_name, self._waves[self._n_done]):
                     self._n_done += 1
                 self._n_done += 1

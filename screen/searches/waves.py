@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,12 +14,14 @@ from featurize.io.layouts import Layout
 from featurize.io.source import PART_BYTES, Source
 from featurize.runtime.workers import parallel_map
 from screen.candidates.library import Library
-from screen.candidates.systems import Subsystem, lower_subsystems, subsystem_name
+from screen.candidates.systems import Subsystem, subsystem_name
+from screen.competitors.completed import CompletedHull
+from screen.competitors.phases import PHASE_SCHEMA, shipped_rows
 from screen.hulls.hull import Hull
 from screen.pipeline.job import Job
 from screen.pipeline.second_stage import Piece, SecondStage, cut_up
 from screen.searches.effort import ROUNDS, Budget, Round
-from screen.searches.finds import SEARCH_SCHEMA, measured, new_phases, within
+from screen.searches.finds import SEARCH_SCHEMA, measured
 from screen.searches.hunt import Hunt
 
 _Result = TypeVar("_Result")
@@ -34,9 +35,10 @@ class Searcher:
         job: A run that relaxes every row, and does not shake.
         shaker: The second stage of one that does, for the best finds.
         library: The families to decorate.
+        elements: All those that will be searched.
     """
 
-    def __init__(self, job: Job, shaker: SecondStage | None, library: Library):
+    def __init__(self, job: Job, shaker: SecondStage | None, library: Library, elements: Sequence[int]):
         assert job.two_stages is not None
         self.stage = job.two_stages.stage
         self.schema = job.schema | SEARCH_SCHEMA
@@ -44,17 +46,22 @@ class Searcher:
         self._schedule = job.schedule
         self._shaker = shaker
         self._library = library
-        nothing = parse_formulas(pl.Series(["H"]))
-        self._hull = job.hull or Hull("none", job.record["energy_scale"], nothing, np.zeros(1))
-        self._found: dict[Subsystem, Hull] = {}
+        shipped = shipped_rows(elements)
+        self._seeds = dict(shipped.group_by("system"))
+        nothing = Hull("none", job.record["energy_scale"], parse_formulas(pl.Series(["H"])), np.zeros(1))
+        competitors = shipped.select(*PHASE_SCHEMA)
+        if job.hull is None:
+            self._hull = CompletedHull(nothing, competitors.clear())
+        else:
+            self._hull = CompletedHull(job.hull.within(elements), competitors)
 
     def search(self, wave: dict[Subsystem, Budget]) -> pl.DataFrame:
         """The relaxed rows of sets that do not lie within one another. Their smaller ones must be remembered."""
-        known = {elements: within(self._hull, elements) for elements in wave}
+        base = self._hull.whole
 
         def start(elements: Subsystem) -> Hunt:
-            lower = [self._found[one] for one in lower_subsystems(elements) if one in self._found]
-            return Hunt(elements, self._library, Hull.combined([known[elements], *lower]), wave[elements])
+            seeds = self._seeds.get((subsystem_name(elements),))
+            return Hunt(elements, self._library, base.within(elements), wave[elements], seeds)
 
         hunts = list(parallel_map(start, wave, self._schedule.workers))
         for stage in ROUNDS:
@@ -64,19 +71,16 @@ class Searcher:
             self._relax(hunts, [hunt.best_finds(wave[hunt.elements].n_shaken) for hunt in hunts], self._shaker)
         self.counts.update(scored=sum(hunt.n_scored for hunt in hunts), skipped=sum(hunt.n_skipped for hunt in hunts))
 
-        def finish(hunt: Hunt) -> pl.DataFrame:
-            rows = measured(hunt.relaxed, known[hunt.elements], hunt.base)
-            rows = rows.with_columns(system=pl.lit(subsystem_name(hunt.elements)))
-            return rows.sort("e_above_competitors", "row").select(*self.schema)
+        each = (
+            hunt.relaxed.with_columns(system=pl.lit(subsystem_name(hunt.elements)), __hunt=pl.lit(place))
+            for place, hunt in enumerate(hunts)
+        )
+        rows = measured(pl.concat(each), self._hull)
+        return rows.sort("__hunt", "e_above_competitors", "row").select(*self.schema)
 
-        return pl.concat(parallel_map(finish, hunts, self._schedule.workers))
-
-    def remember(self, rows: pl.DataFrame) -> None:
-        """Keep the new phases among the rows that `search` gave."""
-        for _, new in new_phases(rows).select("system", "formula", "e_form_pred").group_by("system"):
-            phases = parse_formulas(new["formula"])
-            elements = tuple(phases.elements[: phases.offsets[1]].tolist())
-            self._found[elements] = replace(self._hull, phases=phases, e_form=np.array(new["e_form_pred"]))
+    def remember(self, phases: pl.DataFrame) -> None:
+        """Measure later sets against these too. They have the columns of `PHASE_SCHEMA`."""
+        self._hull = self._hull.with_phases(phases)
 
     def _each(self, method: Callable[[Hunt, Round], _Result], hunts: list[Hunt], stage: Round) -> list[_Result]:
         return list(parallel_map(lambda hunt: method(hunt, stage), hunts, self._schedule.workers))

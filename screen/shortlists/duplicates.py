@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from featurize.crystals.arrays import Ints
-from screen.predictions.schema import is_relaxed
+from screen.predictions.schema import fingerprints_of, is_relaxed
 from screen.shortlists.matching import leaders_by_matching
-from screen.shortlists.structures import Screened, fingerprints_of, is_sound, relaxed_structures
+from screen.shortlists.structures import Screened, is_sound, relaxed_structures
 
 #: Relaxed rows are compared if their energies (eV/atom) and the logarithms of their volumes are this close.
 #: That is several times what a relaxation leaves ungained.
@@ -70,7 +70,7 @@ def _by_relaxed_structure(rows: pl.DataFrame, most: int) -> Ints:
 def _by_screened_structure(rows: pl.DataFrame, screened: Screened, most: int) -> Ints:
     """A distortion can move the fingerprint further than another ordering does, so it only orders the tries."""
     crystals = screened.structures(rows)
-    return leaders_by_matching(crystals, _formula_numbers(rows), fingerprints_of(rows), np.inf, most)
+    return leaders_by_matching(crystals, _formula_numbers(rows), fingerprints_of(rows["fingerprint"]), np.inf, most)
 
 
 def _formula_numbers(rows: pl.DataFrame) -> Ints:

@@ -16,12 +16,13 @@ from featurize.errors import InputError
 from featurize.io.tables.reading import Data
 from featurize.options import option
 from featurize.symmetry.space_groups import space_groups
+from screen.competitors.completed import CompletedHull
 from screen.downloads import download
 from screen.hulls.embedded import EMBEDDED
 from screen.hulls.hull import Hull
 from screen.hulls.loading import HullSpec
 from screen.shortlists.catalogues import COMPOSITION, Catalogue, structures_at_hand
-from screen.shortlists.cutting import UNWANTED, Cut, Frames, bulky_last, check_switch, shortlist
+from screen.shortlists.cutting import UNWANTED, Cut, Frames, Shortlist, bulky_last, check_switch, shortlist
 from screen.shortlists.novelty import (
     PLACE,
     Done,
@@ -48,7 +49,7 @@ class Knowledge:
     """What is known before a shortlist is cut. `screen.select` documents the last three fields."""
 
     model: Model
-    hull: Hull | None
+    hull: CompletedHull
     hull_spec: HullSpec = None  #: as the user gave it
     exclude: Data | None = None
     known: Data | None = None
@@ -60,21 +61,22 @@ class Knowledge:
     def known_compositions(self) -> Ints:
         """The sorted keys of the hull's formulas and the model's."""
         labelled = labelled_compositions(self.model)
-        return np.sort(np.concatenate([labelled, self.hull.phases.keys()])) if self.hull else labelled
+        return np.sort(np.concatenate([labelled, self.hull.dft.phases.keys()])) if self.hull.dft else labelled
 
 
 def worth_computing(
     frames: Frames, cut: Cut, knowledge: Knowledge, screened: Screened | None = None, compete: bool = False
-) -> tuple[pl.DataFrame, list[str]]:
-    """`shortlist` without the rows that are done, and the summary's lines about what it left off."""
-    tables = _own_tables(knowledge.hull if knowledge.hull_spec is None else knowledge.hull_spec)
+) -> Shortlist:
+    """`shortlist` without the rows that are done."""
+    tables = _own_tables(knowledge.hull.dft if knowledge.hull_spec is None else knowledge.hull_spec)
     formulas = knowledge.known_compositions()
     lines: list[str] = []
     if tables or knowledge.only_new or knowledge.exclude is not None or knowledge.known is not None:
         frames, lines = _marked(numbered(frames), cut, knowledge, tables, screened)
-    rows = shortlist(frames, cut, knowledge.hull, screened, compete).drop(PLACE, COMPOSITION, strict=False)
+    chosen = shortlist(frames, cut, knowledge.hull, screened, compete)
+    rows = chosen.rows.drop(PLACE, COMPOSITION, strict=False)
     rows = rows.with_columns(known_formula=among(parse_formulas(rows["formula"]).keys(), formulas))
-    return bulky_last(_with_space_groups(rows, screened)), lines
+    return Shortlist(bulky_last(_with_space_groups(rows, screened)), chosen.most_wanted, tuple(lines))
 
 
 def _marked(

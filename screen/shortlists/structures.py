@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from featurize.crystals.arrays import Bools, Floats, Ints
+from featurize.crystals.arrays import Bools, Ints
 from featurize.crystals.batch import Crystals
 from featurize.crystals.formulas import reduced_formulas
 from featurize.crystals.status import Status
@@ -19,7 +19,7 @@ from featurize.io.structures.columnar import from_arrays
 from featurize.options import option
 from featurize.runtime.resources import usable_cores
 from featurize.runtime.workers import parallel_map
-from screen.predictions.schema import STRUCTURE_SCHEMA, is_relaxed
+from screen.predictions.schema import STRUCTURE_SCHEMA, fingerprints_of, is_relaxed
 from screen.shortlists.keys import structure_keys
 
 #: Writing a structure with six decimals moves its fingerprint by less than this.
@@ -127,15 +127,9 @@ def _other_fingerprints(rows: pl.DataFrame, crystals: Crystals, checked: Bools) 
     suspects = np.flatnonzero(checked)
     if not len(suspects):
         return suspects
-    recorded = fingerprints_of(rows[suspects])
+    recorded = fingerprints_of(rows["fingerprint"][suspects])
     found = encode_crystals(crystals.take(suspects), "sites", fingerprints=True).fingerprint
     return suspects[~(np.abs(found - recorded) < _SAME_FINGERPRINT).all(axis=1)]
-
-
-def fingerprints_of(rows: pl.DataFrame) -> Floats:
-    """(rows, `FINGERPRINT_WIDTH`); zeros for a row without one."""
-    axes = (rows["fingerprint"].list.get(axis, null_on_oob=True) for axis in range(FINGERPRINT_WIDTH))
-    return np.column_stack([values.fill_null(0).to_numpy() for values in axes])
 
 
 def is_sound(crystals: Crystals) -> Bools:

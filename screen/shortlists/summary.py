@@ -7,17 +7,24 @@ import polars as pl
 
 from featurize.io.counting import listed_counts
 from featurize.options import option
+from screen.competitors.completed import CompletedHull
 from screen.predictions.schema import RELAXATION_FAILED, has_relaxation, is_relaxed
-from screen.shortlists.cutting import Cut, best_formulas
+from screen.shortlists.cutting import Cut, Leaders, Shortlist, most_wanted
 
 _BEST = Cut(top=10)
 _WIDEST_TEXT = 40
 _REASONS = 5
-_HEADINGS = {"e_form_pred": "e_form", "e_above_hull_pred": "above hull", "p_stable": "p_stable"}
+_HEADINGS = {
+    "e_form_pred": "e_form",
+    "e_above_hull_pred": "above hull",
+    "p_stable": "p_stable",
+    "e_above_competitors": "above competitors",
+    "p_ground_state": "p_ground_state",
+}
 
 
 class Tally:
-    """Counts and the best ten, kept up as the rows go by."""
+    """Counts, kept up as the rows go by."""
 
     def __init__(self) -> None:
         self.statuses = Counter[str]()
@@ -26,7 +33,6 @@ class Tally:
         self.n_stable = 0
         self.n_relaxed = 0
         self.expected_unrelaxed = 0.0
-        self.best: pl.DataFrame | None = None
 
     def add(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Count a frame's flags and hits, and hand it back."""
@@ -37,7 +43,6 @@ class Tally:
             self.n_relaxed += int(frame["relaxed"].sum())
             self.expected_unrelaxed += float(frame.filter(_BEST.trusted() & ~pl.col("relaxed"))["p_stable"].sum())
             self.not_relaxed.update(frame.filter(pl.col("status") == "ok")["detail"].drop_nulls())
-        self.best = best_formulas(_BEST, self.best, frame)
         return frame
 
     def lines(self, record: dict[str, Any]) -> list[str]:
@@ -53,6 +58,8 @@ class Tally:
         if self.flags:
             counts = listed_counts(self.flags)
             lines.append(f"Flagged, and kept off shortlists unless {option('include_flagged', True)}: {counts}.")
+        if self.flags["distorted"]:
+            lines.append(f"One pass cannot judge the distorted rows; {option('relax', True)} relaxes them all.")
         return lines
 
     def _relaxation_lines(self, record: dict[str, Any]) -> list[str]:
@@ -63,9 +70,46 @@ class Tally:
         return [line, *(f"{count:,} {reason}." for reason, count in self.not_relaxed.most_common(_REASONS))]
 
 
-def best_table(rows: pl.DataFrame | None) -> list[str]:
-    """The first ten rows, for a terminal."""
-    if rows is None or rows.is_empty():
+class BestTen:
+    """The best formulas of a run that makes no shortlist."""
+
+    def __init__(self, hull: CompletedHull):
+        self._hull = hull
+        self._leaders = Leaders(_BEST, hull)
+
+    def add(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Take note of a frame's best rows, and hand it back."""
+        self._leaders.add(frame)
+        return frame
+
+    def lines(self) -> list[str]:
+        """Their table, and the competitors that matter to them."""
+        wanted = most_wanted(self._hull, self._leaders.best, self._leaders.best_by_dft)
+        return [*_best_table(self._leaders.best), *competitors_remark(wanted)]
+
+
+def shortlist_lines(chosen: Shortlist) -> list[str]:
+    """What was left off, the first rows, how many should hold, and the competitors that matter."""
+    return [
+        *chosen.left_off,
+        *_best_table(chosen.rows),
+        *expectation(chosen.rows),
+        *competitors_remark(chosen.most_wanted),
+    ]
+
+
+def competitors_remark(formulas: list[str]) -> list[str]:
+    """From `most_wanted`."""
+    if not formulas:
+        return []
+    return [
+        f"Compute first these competitors, which a force field predicts and the hull lacks: {', '.join(formulas)}. "
+        "`screen search` on their elements gives their structures."
+    ]
+
+
+def _best_table(rows: pl.DataFrame) -> list[str]:
+    if rows.is_empty():
         return []
     best = rows[: _BEST.top]
     texts = [["material_id", *map(_printable, best["material_id"])], ["formula", *map(_printable, best["formula"])]]

@@ -111,9 +111,20 @@ def test_own_states_replace_those_of_the_elements_named(command, tmp_path):
     assert pl.read_csv(tmp_path / "own.csv")["formula"].to_list() == ["SrTiO3", "LaFeO3"]
 
 
-def test_stable_oxides_and_halides_are_kept(data):
-    names = pl.read_csv(data / "mp_hull_2022.csv")["formula"].to_list()
+def test_stable_oxides_and_halides_are_kept(stable_phases):
+    names = stable_phases["formula"].to_list()
     salts = [name for name in names[::8] if {"O", "F", "Cl", "Br", "I"} & set(Composition(name).as_dict())]
     kept = np.array(balanced(salts))
     assert kept.mean() > 0.85
     assert kept[is_charge_balanced(parse_formulas(pl.Series(salts)))].all()
+
+
+def test_excluded_elements_fill_no_site():
+    found = formulas("perovskite", ["Ba,Pb,Ac", "Ti,Tc", "O"], exclude_elements="radioactive,toxic")
+    assert found == ["BaTiO3"]
+    rows = screen.enumerate_candidates(system="Nd-Pm,Sm-Cl", max_per_system=2, exclude_elements=["Pm", "Nd"])
+    assert [set(Composition(name).as_dict()) for name in rows["formula"]] == [{"Sm", "Cl"}] * 2
+    with pytest.raises(InputError, match="leaves no element for site B of perovskite"):
+        formulas("perovskite", ["Ba", "Tc", "O"], exclude_elements="radioactive")
+    with pytest.raises(InputError, match="leaves fewer than two elements"):
+        screen.enumerate_candidates(system="Pm-Cl", exclude_elements="radioactive")

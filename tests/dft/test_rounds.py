@@ -13,6 +13,8 @@ from vasp_outputs import elements_file, finish
 
 import screen
 import train
+from featurize import parse_formulas
+from screen.energies.references import elemental_energies
 from screen.predictions.schema import RELAXATION_FAILED
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -64,3 +66,24 @@ def test_the_second_round_shares_no_row_with_the_first(alloys, small_potential, 
     ]
     for shortlist in (second, *others):
         assert len(shortlist) == TOP and not set(shortlist["formula"]) & set(first["formula"])
+
+
+def test_two_rounds_from_elements(nequix, tmp_path):
+    """The published force field stands in for VASP."""
+    found = screen.search("Hf-Sc-Pd", tmp_path / "first.parquet", effort=0.15).collect()
+    first = screen.select(tmp_path / "first.parquet", top=TOP, export=tmp_path / "dft", export_format="vasp")
+    references = elemental_energies()
+    for folder, formula, e_form in first.select("file", "formula", "e_form_pred").iter_rows():
+        finish(tmp_path / "dft" / folder, e_form + parse_formulas(pl.Series([formula])).mean(references)[0])
+    results = screen.collect(tmp_path / "dft", tmp_path / "results.parquet")
+    assert np.allclose(results["e_form"], first["e_form_pred"], atol=1e-5)
+
+    train.finetune(tmp_path / "results.parquet", tmp_path / "tuned", base="site-irnet-mp", epochs=1)
+    hull = ["embedded", tmp_path / "results.parquet"]
+    again = screen.search("Hf-Sc-Pd", effort=0.15, model=tmp_path / "tuned", hull=hull)
+    assert set(again["material_id"]) & set(first["material_id"]) and len(found) > 2 * TOP
+    second = screen.select(again, top=TOP)
+    assert len(second) == TOP and not set(second["material_id"]) & set(first["material_id"])
+    assert (
+        len(StructureMatcher().group_structures(screen.to_structures(first) + screen.to_structures(second))) == 2 * TOP
+    )

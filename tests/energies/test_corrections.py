@@ -11,11 +11,12 @@ from pymatgen.analysis.phase_diagram import PDEntry, PhaseDiagram
 from pymatgen.core import Composition, Lattice, Structure
 from pymatgen.entries.computed_entries import ComputedStructureEntry
 
-from featurize import parse_formulas
+import screen
+from featurize import parse_formulas, read_crystals
 from featurize.crystals.arrays import offsets_of
 from featurize.crystals.batch import Crystals
 from featurize.crystals.elements import N_ELEMENTS, NUMBERS, SYMBOLS
-from screen.energies.corrections import formation_energies, mp2020_corrections
+from screen.energies.corrections import formation_energies, has_excess_anion, mp2020_corrections
 from screen.energies.neighbours import nearest_neighbours
 from screen.energies.oxidation import guess_oxidation_states
 
@@ -156,10 +157,24 @@ def test_formation_energies_are_those_of_a_phase_diagram():
     assert np.isnan(found[1])
 
 
-def test_materials_project_crystals(data):
-    table = pl.read_parquet(data / "mp.parquet")
-    sample = batch_of_table(table.filter(pl.col("species").list.len() <= 40).sample(400, seed=0))
+def test_crystals_at_a_minimum(relaxed_crystals):
+    table = relaxed_crystals
+    sample = batch_of_table(table.filter(pl.col("species").list.len() <= 40).sample(200, seed=0))
     expected = [corrected_entry(sample.to_pymatgen(row)).correction_per_atom for row in range(len(sample))]
     assert mp2020_corrections(sample).per_atom == pytest.approx(expected, abs=1e-9)
     stable = batch_of_table(table.filter(pl.col("e_above_hull") == 0))
     assert mp2020_corrections(stable).excess_anion.mean() < 0.005
+
+
+def test_excess_anion_by_formula_is_part_of_that_by_structure(relaxed_crystals):
+    names = ["CsLiF3", "NaCl15", "CsCaF3", "NaN3", "KAuF6", "IF7", "CoSb3", "KO3", "Cl2"]
+    assert has_excess_anion(parse_formulas(pl.Series(names))).tolist() == [True] * 2 + [False] * 7
+    suspects = relaxed_crystals.filter(has_excess_anion(read_crystals(relaxed_crystals).compositions))
+    assert suspects.is_empty() or mp2020_corrections(read_crystals(suspects)).excess_anion.mean() > 0.98
+    rows = screen.run(screen.enumerate_candidates("perovskite", "Cs Li,Ca F"))
+    assert rows["flags"].to_list() == ["excess_anion", ""]
+
+
+def test_a_u_on_metals_far_from_oxygen_is_known():
+    cells = read_crystals(screen.enumerate_candidates("perovskite", ["Cl,Ni", "O", "Ni,Cl"]))
+    assert mp2020_corrections(cells).dilute_hubbard.tolist() == [True, False]

@@ -40,9 +40,13 @@ def test_features_equal_matminers(structures):
     assert_equal_to_matminer(structures[::10] + pymatgen_structures(one_atom_and_gaps))
 
 
-@pytest.mark.parametrize("name", ["wbm_initial", "mp"])
-def test_features_equal_matminers_on_real_crystals(data, name):
-    table = pl.read_parquet(data / f"{name}.parquet").filter(pl.col("species").list.len() < 25)
+def test_features_equal_matminers_on_crystals_at_a_minimum(relaxed_crystals):
+    table = relaxed_crystals.filter(pl.col("species").list.len() < 17)
+    assert_equal_to_matminer(pymatgen_structures(table.sample(5, seed=0)))
+
+
+def test_features_equal_matminers_on_real_candidates(data):
+    table = pl.read_parquet(data / "wbm_initial.parquet").filter(pl.col("species").list.len() < 25)
     assert_equal_to_matminer(pymatgen_structures(table.sample(10, seed=0)))
 
 

@@ -56,8 +56,8 @@ def test_a_small_or_noisy_table_gets_no_offsets(seed, size, std):
 
 
 @pytest.mark.parametrize("offsets", [{}, NEWER, {"Fe": 0.04, "Cl": -0.03}])
-def test_the_2022_hull_gives_the_same_distances_from_other_references(offsets, data):
-    table = pl.read_csv(data / "mp_hull_2022.csv")
+def test_a_whole_hull_gives_the_same_distances_from_other_references(offsets, stable_phases):
+    table = stable_phases
     queries = parse_formulas(TABLE["formula"])
     as_published = load_hull(table, "as published").energy(queries)
     assert np.abs(load_hull(moved(table, offsets)).energy(queries) - as_published).max() <= (0.002 if offsets else 0)

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import groupby
+from operator import itemgetter
 
 import pytest
 from conftest import BIN, ROOT
@@ -23,7 +25,8 @@ def test_examples_run(page, tmp_path):
     for name in ("train.py", "featurize.py"):
         (tmp_path / name).write_text("raise SystemExit('imported the wrong module')")
     environment, program = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}, ""
-    for language, code in examples(page):
+    for language, blocks in groupby(examples(page), itemgetter(0)):
+        code = "".join(block for _, block in blocks)
         program += code * (language == "python")
         argv = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", program]
         result = subprocess.run(argv, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -131,7 +131,13 @@ def test_a_cell_that_opens_a_gap_or_bursts_fell_apart():
     stretch = np.array([[1.1, 1.1, 1.1], [0.9, 0.9, 2.6], [1.4, 1.4, 1.4], [1, 1, 1.3]])
     end = replace(start, lattice=start.lattice * stretch[:, :, None])
     zeros = np.zeros(4)
-    flags = relaxation_flags(start, Relaxed(end, zeros, zeros, zeros + CONVERGED, zeros), zeros, OnePass(*[zeros] * 4))
+    flags = relaxation_flags(
+        start,
+        Relaxed(end, zeros, zeros, zeros + CONVERGED, zeros),
+        zeros,
+        OnePass(*[zeros] * 4),
+        mp2020_corrections(end),
+    )
     assert flags["fell_apart"].tolist() == [False, True, True, False]
 
 

@@ -13,7 +13,10 @@ from pymatgen.core import Composition
 import screen
 from featurize import InputError, parse_formulas, read_crystals
 from featurize.crystals.formulas import reduced_formulas
+from screen.competitors.completed import CompletedHull
+from screen.competitors.phases import PHASE_SCHEMA
 from screen.hulls.hull import Hull
+from screen.predictions.schema import SCHEMA
 from screen.searches.finds import measured, new_phases
 from screen.searches.variants import variants
 from screen.searches.waves import Searcher
@@ -41,16 +44,22 @@ def test_finds_are_measured_as_pymatgen_measures_them(seed):
     rng = np.random.default_rng(seed)
     dft = {"NiAl": -0.5, "Ni3Al": -0.3}
     formulas = reduced_formulas(parse_formulas(pl.Series([f"Al{a}Ni{b}" for a, b in rng.integers(1, 5, (20, 2))])))
-    rows = pl.DataFrame({"formula": formulas, "e_form_pred": rng.uniform(-0.7, -0.2, 20)})
-    rows = rows.with_columns(flags=pl.Series(rng.choice(["", "", "", "collapsed"], 20)))
+    rows = screen.predicted_phases()[[0] * 20].with_columns(
+        formula=formulas,
+        e_form_pred=rng.uniform(-0.7, -0.2, 20),
+        flags=pl.Series(rng.choice(["", "", "", "collapsed"], 20)),
+        space_group=np.arange(1, 21),
+        **{name: pl.lit(None, SCHEMA[name]) for name in ("e_above_hull_pred", "p_stable", "fingerprint")},
+    )
     hull = Hull("dft", "mp2020", parse_formulas(pl.Series(list(dft))), np.array(list(dft.values())))
     known = [entry("Al", 0), entry("Ni", 0), *map(entry, dft, dft.values())]
-    rivals = rows.filter(pl.col("flags") == "", ~pl.col("formula").is_in(["AlNi", "AlNi3"])).rows()
+    rivals = rows.filter(pl.col("flags") == "", ~pl.col("formula").is_in(["AlNi", "AlNi3"]))
+    rivals = rivals.select("formula", "e_form_pred", "flags").rows()
     expected = []
-    for formula, e_form, _ in rows.rows():
+    for formula, e_form in rows.select("formula", "e_form_pred").rows():
         others = [entry(name, energy) for name, energy, _ in rivals if name != formula or energy < e_form]
         expected.append(e_form - PhaseDiagram(known + others).get_hull_energy_per_atom(Composition(formula)))
-    found = measured(rows, hull, hull)
+    found = measured(rows, CompletedHull(hull, pl.DataFrame(schema=PHASE_SCHEMA)))
     assert found["e_above_competitors"].to_list() == pytest.approx(expected)
     stable = PhaseDiagram(known + [entry(name, energy) for name, energy, _ in rivals]).stable_entries
     assert set(new_phases(found)["formula"]) == {one.reduced_formula for one in stable - set(known)}

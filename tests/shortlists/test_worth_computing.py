@@ -15,6 +15,7 @@ import screen
 from featurize import InputError
 from featurize.io.source import read_crystals
 from featurize.io.structures.columnar import native_columns
+from screen.competitors.completed import CompletedHull
 from screen.shortlists.catalogues import matches_any
 from screen.shortlists.cutting import Cut, shortlist
 
@@ -149,7 +150,9 @@ def test_a_budget_is_spread_over_systems_as_a_plain_loop_would(predictions, seed
         if len(alike) < per_system and alike.count(formula) < (per_formula or np.inf):
             expected.append(row)
     cut = Cut(top, max_per_formula=per_formula, max_per_system=per_system, keep_duplicates=True)
-    assert shortlist(lambda: rows.iter_slices(9), cut, None)["row"].to_list() == expected[:top]
+    assert (
+        shortlist(lambda: rows.iter_slices(9), cut, CompletedHull.shipped(None)).rows["row"].to_list() == expected[:top]
+    )
 
 
 @pytest.mark.parametrize(

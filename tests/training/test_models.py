@@ -3,12 +3,14 @@
 import json
 import shutil
 from dataclasses import replace
+from importlib.resources import files
 
 import numpy as np
 import polars as pl
 import pytest
 from helpers import disguised, native
-from pymatgen.core import Structure
+from monty.serialization import loadfn
+from pymatgen.core import Composition, Structure
 
 import screen
 from featurize import InputError, featurize, parse_formulas, read_crystals
@@ -102,6 +104,22 @@ def test_discovery_on_wbm(model, f1, mae, data):
         screen.run(pl.read_parquet(data / "wbm_initial.parquet").join(truth, on="material_id"), model=model), truth
     )
     assert found["f1"] >= f1 and found["mae"] <= mae and found["n_missing"] == 0
+
+
+@pytest.mark.parametrize(("model", "mae"), [("irnet-mp", 0.12), ("site-irnet-mp", 0.05)])
+def test_energies_and_their_spread_hold_on_crystals_at_a_minimum(model, mae, relaxed_crystals):
+    rows = relaxed_crystals.filter(pl.col("e_above_hull") < 0.05).sample(500, seed=0)
+    found = predict(rows, model).with_columns(error=(pl.col("e_form_pred") - rows["e_form"]).abs())
+    assert found["error"].mean() < mae and (found["error"] <= 2 * found["e_form_std"]).mean() > 0.85
+
+
+def test_alkali_halides_have_their_measured_enthalpies():
+    """To DFT's own error. pymatgen has the measurements, in eV for each formula unit."""
+    table = loadfn(files("pymatgen.analysis.compatibility") / "exp_compounds.json.gz")
+    measured = {Composition(row["Formula"]).reduced_formula: row["exp energy"] / 2 for row in table}
+    found = predict(screen.enumerate_candidates("B1", ["Li,Na,K,Rb", "F,Cl,Br,I"]), "site-irnet-mp")
+    errors = [e_form - measured[name] for name, e_form in found.select("formula", "e_form_pred").rows()]
+    assert np.abs(errors).mean() < 0.1
 
 
 @pytest.mark.parametrize("model", MODELS[:2])

@@ -108,7 +108,7 @@ def test_the_correction_is_a_gaussian_process(candidates):
     errors = 0.1 * output.e_form[:, 0] + 0.2 + rng.normal(0, 0.01, len(compositions))
     fitted, left_out = correction.fit_correction(output, compositions, errors)
     assert np.abs(errors + fitted(output, compositions)).mean() < np.abs(left_out).mean() < 0.015
-    points = correction._points(output, compositions, fitted.scale)
+    points = correction._points(output, compositions, fitted.scale, fitted.feature_scale)
     comparisons = correction._compared(points, points)
 
     def log_posterior(sizes):

@@ -9,6 +9,8 @@ import pytest
 import screen
 import train
 from featurize import InputError, read_crystals
+from featurize.crystals.arrays import offsets_of
+from featurize.crystals.compositions import Compositions
 from featurize.io.layouts import Layout
 from featurize.io.source import Source
 from train.data.dataset import Cleaning, build_dataset
@@ -18,6 +20,7 @@ from train.networks.architectures import architecture_named
 from train.networks.layers import Output
 from train.prediction.spread import fit_spread, predict_spread
 from train.storage.folder import save_model
+from train.storage.seen import Seen
 
 
 @pytest.fixture(scope="module")
@@ -75,14 +78,18 @@ def test_what_screen_relax_writes_is_read(candidates, small_potential, tmp_path,
 
 def test_pretraining_goes_on_from_a_model_and_calibrates_on_every_data_set(relaxations, labelled, tmp_path):
     options = {"energy_scale": "mp2020", "epochs": 2, "validation_fraction": 0.2, "batch_size": 64}
-    first = train.pretrain(labelled, tmp_path / "first", arch="irnet17-composition", widths="32", **options)
-    second = train.pretrain([labelled, relaxations], tmp_path / "second", base=first, learning_rate=1e-9, **options)
-    assert second.architecture == first.architecture
+    first = train.pretrain(labelled, tmp_path / "first", arch="irnet17-composition", widths="32x2", **options)
+    second = train.pretrain(
+        [labelled, relaxations], tmp_path / "second", base=first, widths="32", learning_rate=1e-9, **options
+    )
+    assert second.architecture == replace(first.architecture, widths=(32,))
     np.testing.assert_allclose(second.weights["energy/kernel"], first.weights["energy/kernel"], atol=1e-6)
     assert second.card["base"]["digest"] == first.digest
     assert "--from first" in second.card["command"]
     assert second.card["scores"]["validation_of_data_set_2"]["rows"] == second.card["split"]["calibration"] > 50
     with pytest.raises(InputError, match="decides the network"):
+        train.pretrain(labelled, tmp_path / "third", base=first, arch="irnet17")
+    with pytest.raises(InputError, match="can only lose last blocks"):
         train.pretrain(labelled, tmp_path / "third", base=first, widths="64")
 
 
@@ -108,12 +115,17 @@ def test_the_labels_own_error_widens_the_spread():
     assert ratio == pytest.approx(1.5, rel=0.03)
 
 
-def test_a_million_compositions_are_stored_whole_in_under_seven_megabytes(tmp_path):
-    keys = np.unique(np.random.default_rng(0).integers(2**64, size=1_000_000, dtype=np.uint64))
-    save_model(
-        replace(train.load_model("site-irnet-mp"), fitted_compositions=keys, dft_compositions=keys[:9]), tmp_path
-    )
-    assert (tmp_path / "seen.npz").stat().st_size < 7e6
+def test_labelled_compositions_are_stored_exactly_in_under_two_bytes_each(tmp_path):
+    rng = np.random.default_rng(0)
+    n_rows = 200_000
+    sizes = rng.choice([2, 3, 4, 7], n_rows, p=[0.19, 0.8, 0.009, 0.001])
+    content = Compositions.tally(rng.integers(1, 90, sizes.sum()), offsets_of(sizes), rng.integers(1, 4, sizes.sum()))
+    is_label = rng.random(n_rows) < 0.99
+    seen = Seen(content.keys()[:1])
+    for rows in np.arange(n_rows).reshape(2, -1):
+        seen = seen.with_rows(content.take(rows), is_label[rows])
+    save_model(replace(train.load_model("site-irnet-mp"), seen=seen, dft_compositions=seen.hashed[:9]), tmp_path)
+    assert (tmp_path / "seen.npz").stat().st_size < 2 * n_rows
     loaded = train.load_model(tmp_path)
-    assert np.array_equal(loaded.fitted_compositions, keys)
-    assert np.array_equal(loaded.dft_compositions, keys[:9])
+    assert np.array_equal(loaded.fitted_compositions, np.unique(content.keys()))
+    assert np.array_equal(loaded.dft_compositions, seen.hashed[:9])

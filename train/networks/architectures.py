@@ -45,6 +45,13 @@ class Architecture(ABC):
     def resized(self, widths: tuple[int, ...], shortcuts: bool) -> Self:
         """The same design with other layers, or a refusal of those that it cannot have."""
 
+    def shortened(self, widths: tuple[int, ...]) -> Self:
+        """Its first blocks, if the layers after them can go on from their trained weights."""
+        if widths != self.widths[: len(widths)] or widths[-1] != self.widths[-1]:
+            given = option("widths", ",".join(map(str, widths)))
+            raise InputError(f"{given}: a trained model can only lose last blocks that are as wide as the one before")
+        return replace(self, widths=widths)
+
     @abstractmethod
     def pretraining(self) -> Recipe:
         """The default for training from scratch."""
@@ -87,7 +94,7 @@ class SiteIRNetArchitecture(Architecture):
     kind = "site-irnet"
     batching = GraphBatching()
 
-    widths: tuple[int, ...] = (160,) * 5
+    widths: tuple[int, ...] = (160,) * 4
     reads: Reads = "sites"
     message_width: int = 96
 
@@ -127,10 +134,11 @@ def architecture_named(name: str, widths: str | None = None, shortcuts: bool = T
     chosen = ARCHITECTURES.get(name.lower())
     if chosen is None:
         raise InputError(f"{option('arch', name)}: not one of {', '.join(ARCHITECTURES)}")
-    return chosen.resized(chosen.widths if widths is None else _parse_widths(widths), shortcuts)
+    return chosen.resized(chosen.widths if widths is None else parse_widths(widths), shortcuts)
 
 
-def _parse_widths(text: str) -> tuple[int, ...]:
+def parse_widths(text: str) -> tuple[int, ...]:
+    """The option `widths`."""
     terms = [re.fullmatch(r"\s*([1-9]\d{0,5})(?:[x×*]([1-9]\d{0,3}))?\s*", term) for term in text.split(",")]
     widths = tuple(int(term[1]) for term in terms if term for _ in range(int(term[2] or 1)))
     if not all(terms) or len(widths) > MAX_LAYERS or max(widths) > MAX_WIDTH:

@@ -2,8 +2,8 @@
 
 A few hundred rows cannot move a network far without harming it, but they do show smooth offsets
 between energy scales. The kernel is a sum of four: a constant and a slope in the predicted energy,
-a linear one in the elements' fractions, and one radial kernel each on the composition and on the
-network's last hidden state. Its sizes are set by marginal likelihood.
+a linear one in the elements' fractions, and one radial kernel each on Ward's features of the
+composition and on the network's last hidden state. Its sizes are set by marginal likelihood.
 
 Each fine-tuning adds one correction to those that its base model has.
 """
@@ -20,6 +20,7 @@ import numpy as np
 from featurize.crystals.arrays import Floats
 from featurize.crystals.compositions import Compositions
 from featurize.crystals.elements import N_ELEMENTS, SIMILARITY
+from featurize.ward.composition_features import composition_features
 from train.networks.interface import Output, Weights
 
 #: With more rows than this the network learns the offsets itself, and no correction is fitted.
@@ -30,7 +31,7 @@ _values, _vectors = np.linalg.eigh(0.5 * np.eye(N_ELEMENTS) + 0.5 * SIMILARITY)
 _ELEMENT_VECTORS = (_vectors * np.sqrt(_values)) @ _vectors.T
 #: ln of: the amplitudes of the four kernels (eV/atom), the two radial lengths, and the noise.
 _PRIOR = np.log([0.05, 0.05, 0.04, 0.04, 0.5, 1.0, 0.05])
-_CONTENT_LENGTH, _STATE_LENGTH, _NOISE = 4, 5, 6
+_FEATURE_LENGTH, _STATE_LENGTH, _NOISE = 4, 5, 6
 #: Measurements have outliers, so each row's noise is re-estimated as a Student's t would have it.
 _DEGREES_OF_FREEDOM, _NOISE_ROUNDS = 3, 6
 
@@ -38,6 +39,7 @@ _DEGREES_OF_FREEDOM, _NOISE_ROUNDS = 3, 6
 class _Points(NamedTuple):
     energy: Floats
     content: Floats
+    features: Floats
     state: Floats
 
 
@@ -46,7 +48,7 @@ class _Comparisons(NamedTuple):
 
     trend: Floats
     overlap: Floats
-    content: Floats
+    features: Floats
     state: Floats
 
 
@@ -55,15 +57,17 @@ class Correction(NamedTuple):
 
     sizes: Floats  #: as `_PRIOR`
     scale: Floats  #: of the hidden state
+    feature_scale: Floats  #: of `_descriptors`; infinite for one that is not used
     coefficients: Floats  #: of each fitted row's kernel
     energy: Floats
     content: Floats
+    features: Floats
     state: Floats
 
     def __call__(self, output: Output, compositions: Compositions) -> Floats:
         """What to add to the network's energies."""
-        known = _Points(self.energy, self.content, self.state)
-        points = _points(output, compositions, self.scale)
+        known = _Points(self.energy, self.content, self.features, self.state)
+        points = _points(output, compositions, self.scale, self.feature_scale)
         shifts = []
         for start in range(0, len(compositions), _ROWS_IN_CACHE):
             some = _Points(*(array[start : start + _ROWS_IN_CACHE] for array in points))
@@ -97,7 +101,8 @@ def fit_correction(output: Output, compositions: Compositions, errors: Floats) -
 
     spread = output.state.std(axis=0)
     scale = (spread + 0.1 * spread.mean() + 1e-3) * np.sqrt(len(spread))
-    points = _points(output, compositions, scale)
+    feature_scale = _feature_scale(compositions)
+    points = _points(output, compositions, scale, feature_scale)
     comparisons = _compared(points, points)
     residuals = -errors.astype(float)
     sizes = _likeliest_sizes(comparisons, residuals)
@@ -111,15 +116,32 @@ def fit_correction(output: Output, compositions: Compositions, errors: Floats) -
         expected_square = np.square(noise * coefficients) + noise - noise**2 * precision
         noise = (_DEGREES_OF_FREEDOM * typical_noise / 2 + expected_square) / (_DEGREES_OF_FREEDOM + 1)
     # Leave-one-out errors in closed form: Rasmussen and Williams (2006), equation 5.12.
-    return Correction(sizes, scale, coefficients, *points), -coefficients / precision
+    return Correction(sizes, scale, feature_scale, coefficients, *points), -coefficients / precision
 
 
-def _points(output: Output, compositions: Compositions, state_scale: Floats) -> _Points:
+def _descriptors(compositions: Compositions) -> Floats:
+    """The elements' fractions, spread over similar elements, and then Ward's features."""
     fractions = np.zeros((len(compositions), N_ELEMENTS))
     fractions[compositions.rows, compositions.elements] = compositions.fractions
+    return np.column_stack([fractions @ _ELEMENT_VECTORS, composition_features(compositions)])
+
+
+def _feature_scale(compositions: Compositions) -> Floats:
+    """It gives equal weight to each of Ward's features that varies among these rows."""
+    descriptors = _descriptors(compositions)
+    spread = descriptors.std(axis=0)
+    is_used = spread > 1e-4 * np.abs(descriptors).max(axis=0)
+    is_used[:N_ELEMENTS] = False
+    return np.where(is_used, spread * np.sqrt(is_used.sum()), np.inf)
+
+
+def _points(output: Output, compositions: Compositions, state_scale: Floats, feature_scale: Floats) -> _Points:
+    descriptors = _descriptors(compositions)
+    is_used = np.isfinite(feature_scale)
     return _Points(
         np.asarray(output.e_form[:, 0], float),
-        fractions @ _ELEMENT_VECTORS,
+        descriptors[:, :N_ELEMENTS],
+        descriptors[:, is_used] / feature_scale[is_used],
         np.asarray(output.state, float) / state_scale,
     )
 
@@ -133,7 +155,7 @@ def _compared(a: _Points, b: _Points) -> _Comparisons:
     return _Comparisons(
         1 + np.outer(a.energy, b.energy),
         a.content @ b.content.T,
-        squared_distances(a.content, b.content),
+        squared_distances(a.features, b.features),
         squared_distances(a.state, b.state),
     )
 
@@ -141,9 +163,9 @@ def _compared(a: _Points, b: _Points) -> _Comparisons:
 def _kernels(sizes: Any, comparisons: _Comparisons, xp: ModuleType = np) -> list[Any]:
     """The four terms of the covariance, by NumPy or by `jax.numpy`."""
     squares = xp.exp(2 * sizes.astype(float))
-    by_content = xp.exp(-comparisons.content / (2 * squares[_CONTENT_LENGTH]))
+    by_features = xp.exp(-comparisons.features / (2 * squares[_FEATURE_LENGTH]))
     by_state = xp.exp(-comparisons.state / (2 * squares[_STATE_LENGTH]))
-    kernels = comparisons.trend, comparisons.overlap, by_content, by_state
+    kernels = comparisons.trend, comparisons.overlap, by_features, by_state
     return [squares[index] * kernel for index, kernel in enumerate(kernels)]
 
 

@@ -74,7 +74,8 @@ class Predictor:
         """
         model = self.model
         compositions = chunk.compositions
-        inputs, status, vacuum, _ = encoded or encode(chunk, model.architecture.reads)
+        encoded = encoded or encode(chunk, model.architecture.reads, fingerprints=True)
+        inputs, status = encoded.inputs, encoded.status
         unsupported = (status == Status.OK) & compositions.holds_any(model.element_counts == 0)
         status = np.where(unsupported, Status.UNSUPPORTED_ELEMENT, status)
         rows = np.flatnonzero(status == Status.OK)
@@ -85,7 +86,7 @@ class Predictor:
             if self._probes_due and chunk.features is None:  # Features were encoded by whoever wrote them.
                 self._check_probes(inputs)
         e_form, std, volume = numbers
-        return Prediction(status, e_form, std, volume, self._flags(chunk, vacuum, volume))
+        return Prediction(status, e_form, std, volume, self._flags(chunk, encoded, volume))
 
     def numbers(self, inputs: Inputs, compositions: Compositions, shaped_like: Inputs | None = None) -> Floats:
         """The energies, their standard deviations and the volumes as three rows, whatever the elements.
@@ -136,10 +137,11 @@ class Predictor:
                 )
         self._probes_due = False
 
-    def _flags(self, chunk: Chunk, vacuum: Bools, volume: Floats) -> dict[str, Bools]:
+    def _flags(self, chunk: Chunk, encoded: Encoded, volume: Floats) -> dict[str, Bools]:
         given = np.nan if chunk.crystals is None else chunk.crystals.volume_per_atom
         return {
-            "vacuum": vacuum,
+            "vacuum": encoded.vacuum,
+            "distorted": encoded.distorted,
             "volume": (given > VOLUME_RATIO * volume) | (volume > VOLUME_RATIO * given),
             "rare_element": chunk.compositions.holds_any(self.model.element_counts < RARE_ELEMENT_ROWS),
             "outside_finetune_domain": chunk.compositions.holds_any(self.model.outside_domain),

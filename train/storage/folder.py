@@ -19,6 +19,7 @@ from featurize.runtime.files import replacing
 from train.networks.architectures import ARCHITECTURES, Architecture
 from train.storage import version_1
 from train.storage.model import Model
+from train.storage.seen import Seen
 
 FORMAT, FORMAT_VERSION = "irnet-screen model", 2
 MANIFEST, WEIGHTS, COMPOSITIONS = "model.json", "weights.npz", "seen.npz"
@@ -27,7 +28,6 @@ SCRATCH = ".training"
 SHIPPED = Path(__file__).parents[1] / "weights"
 #: Bytes of arrays in one folder, decompressed. IRNet-17 has 12 MB.
 MAX_MODEL_BYTES = 1 << 30
-_MANY_KEYS = 200_000
 _DAMAGE = (
     OSError,
     ValueError,
@@ -64,8 +64,9 @@ def save_model(model: Model, folder: Path) -> None:
         replacing(folder / COMPOSITIONS) as compositions_path,
     ):
         np.savez(weights_path, allow_pickle=False, **arrays)
+        packed = np.frombuffer(model.seen.packed, np.uint8)
         np.savez(
-            compositions_path, allow_pickle=False, dft=model.dft_compositions, **_shortened(model.fitted_compositions)
+            compositions_path, allow_pickle=False, keys=model.seen.hashed, labels=packed, dft=model.dft_compositions
         )
         manifest_path.write_text(json.dumps(manifest, indent=1) + "\n", "utf-8")
 
@@ -89,12 +90,12 @@ def load_model(model: str | Path | Model) -> Model:
     with _reading(name, MANIFEST):
         manifest = _read_manifest(folder / MANIFEST, name)
     with _reading(name, COMPOSITIONS):
-        seen = _read_arrays(folder / COMPOSITIONS)
-        fitted = _whole_keys(seen)
+        arrays = _read_arrays(folder / COMPOSITIONS)
+        seen = Seen(arrays["keys"], bytes(arrays.get("labels", b"")))
     with _reading(name, WEIGHTS):
         weights = {key: _widened(array) for key, array in _read_arrays(folder / WEIGHTS).items()}
     with _reading(name, MANIFEST):
-        stored = _model_from(manifest, name, weights, fitted, seen.get("dft", fitted))
+        stored = _model_from(manifest, name, weights, seen, arrays.get("dft", seen.hashed))
         is_first = manifest["format_version"] == 1
         digest = version_1.digest(stored, manifest["architecture"]) if is_first else stored.digest
         if digest != manifest["digest"]:
@@ -141,7 +142,7 @@ def _read_manifest(path: Path, name: str) -> dict[str, Any]:
     return manifest
 
 
-def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats], fitted: Ints, dft: Ints) -> Model:
+def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats], seen: Seen, dft: Ints) -> Model:
     counts = np.zeros(N_ELEMENTS, np.int64)
     for symbol, count in manifest["elements"].items():
         counts[NUMBERS[symbol]] = count
@@ -152,7 +153,7 @@ def _model_from(manifest: dict[str, Any], name: str, weights: dict[str, Floats],
         energy_scale=str(manifest["energy_scale"]),
         weights=weights,
         element_counts=counts,
-        fitted_compositions=fitted,
+        seen=seen,
         dft_compositions=dft,
         finetune_elements=tuned and tuple(NUMBERS[symbol] for symbol in tuned),
         card=dict(manifest["card"]),
@@ -176,23 +177,6 @@ def _architecture_from(manifest: dict[str, Any], name: str) -> Architecture:
         settings["widths"] = tuple(settings["widths"])
         return classes[kind](**settings)
     raise InputError(f"{name}: needs {lacking}, which this release lacks; upgrade irnet-screen")
-
-
-def _shortened(keys: Ints) -> dict[str, Ints]:
-    """Many sorted hashes share their top 16 bits with their neighbours, so those are stored once for each run."""
-    if len(keys) < _MANY_KEYS:
-        return {"keys": keys}
-    quarters = np.asarray(keys, "<u8").view("<u2").reshape(-1, 4)
-    return {"low": quarters[:, :3], "runs": np.bincount(quarters[:, 3]).astype(np.uint32)}
-
-
-def _whole_keys(arrays: dict[str, Ints]) -> Ints:
-    if "keys" in arrays:
-        return arrays["keys"]
-    if arrays["runs"].sum() != len(arrays["low"]):
-        raise ValueError("its arrays do not fit each other")
-    top = np.repeat(np.arange(len(arrays["runs"]), dtype="<u2"), arrays["runs"])
-    return np.column_stack([arrays["low"], top]).view("<u8").ravel()
 
 
 def _narrowed(array: Floats) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 from featurize.crystals.arrays import Bools, Floats, Ints
 from featurize.crystals.elements import N_ELEMENTS
 from train.networks.architectures import Architecture
+from train.storage.seen import Seen
 
 #: A model or hull whose energy scale nobody has stated. It matches no other, itself included.
 UNKNOWN_SCALE = "unknown"
@@ -26,12 +27,17 @@ class Model:
     #: the network's arrays by path, then those under "spread/" and, once fine-tuned, "correction/" and "fallback/"
     weights: dict[str, Floats]
     element_counts: Ints  #: training rows that hold each element
-    fitted_compositions: Ints  #: the sorted composition keys of all rows that it was fitted to
-    #: the same for its data sets' rows, held out or not, whose energy is DFT's or measured and not a force field's
+    seen: Seen  #: the compositions of all rows that it was fitted to
+    #: the sorted composition keys of its data sets' rows, held out or not, whose energy is DFT's or measured
     dft_compositions: Ints
     finetune_elements: tuple[int, ...] | None = None  #: None if its energy scale holds for all that it knows
     card: dict[str, Any] = field(default_factory=dict)
     probes: dict[str, float] = field(default_factory=dict)  #: its energies of the probe crystals when it was trained
+
+    @property
+    def fitted_compositions(self) -> Ints:
+        """The sorted composition keys of all rows that it was fitted to."""
+        return self.seen.keys
 
     @property
     def outside_domain(self) -> Bools:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from featurize.ward.composition_features import LABELS
 from train.storage.model import Model
 
 #: Version 1 recorded no encoding. All were then in their first version.
@@ -34,4 +35,8 @@ def digest(stored: Model, fields: dict[str, Any]) -> str:
 
 def migrated(stored: Model) -> Model:
     """The model with its arrays under today's names."""
-    return replace(stored, weights={_RENAMED.get(name, name): array for name, array in stored.weights.items()})
+    weights = {_RENAMED.get(name, name): array for name, array in stored.weights.items()}
+    if (content := weights.get("correction/0/content")) is not None:  # Its radial kernel was on these alone.
+        weights["correction/0/features"] = content
+        weights["correction/0/feature_scale"] = np.r_[np.ones(content.shape[1]), np.full(len(LABELS), np.inf)]
+    return replace(stored, weights=weights)

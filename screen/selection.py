@@ -9,27 +9,26 @@ from pathlib import Path
 
 import polars as pl
 
-from featurize.crystals.formulas import parse_formulas
 from featurize.errors import InputError
 from featurize.io.element_lists import ElementList, excluded_elements
 from featurize.io.layouts import Layout
 from featurize.io.output import check_output, new_record, write_table
 from featurize.io.source import Source
-from featurize.io.tables.columns import require_column
 from featurize.io.tables.reading import Data, is_path
 from featurize.options import check_choice, option
+from screen.competitors.completed import CompletedHull
+from screen.competitors.opening import open_with_hull
 from screen.dft.export import ExportFormat, export_structures
-from screen.hulls.hull import Hull
-from screen.hulls.loading import HullSpec, hull_paths, hull_record, load_hull
-from screen.hulls.scales import check_scales
+from screen.downloads import DEFAULT_POTENTIAL
+from screen.hulls.loading import HullSpec, hull_paths
 from screen.predictions.reading import Predictions, with_record
-from screen.predictions.schema import SCHEMA
-from screen.predictions.stability import hull_columns, parse_flags
-from screen.shortlists.cutting import Cut, RankBy, check_switch
+from screen.relaxation.options import Relaxation, relaxation_asked
+from screen.shortlists.cutting import Cut, Shortlist, check_switch
 from screen.shortlists.knowledge import Knowledge, worth_computing
 from screen.shortlists.novelty import recorded_model
+from screen.shortlists.orders import DEFAULT_ORDER, RankBy
 from screen.shortlists.structures import Screened, predicted_structures
-from screen.shortlists.summary import best_table, expectation, unmatched_remark
+from screen.shortlists.summary import shortlist_lines, unmatched_remark
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +47,13 @@ def select(
     known: Data | None = None,
     include_flagged: bool = False,
     keep_duplicates: bool = False,
-    rank_by: RankBy = "p_stable",
+    rank_by: RankBy = DEFAULT_ORDER,
     hull: HullSpec = None,
     hull_scale: str | Sequence[str] = (),
     energy_scale: str | None = None,
     compete: bool = False,
+    relax: bool = False,
+    potential: str | Path = DEFAULT_POTENTIAL,
     structures: Data | None = None,
     export: str | Path | None = None,
     export_format: ExportFormat = "cif",
@@ -80,6 +81,9 @@ def select(
         hull_scale: The energy scale of hull files that do not record theirs.
         energy_scale: That of predictions that do not record theirs.
         compete: Add `stable_competing`, true for rows that stay on the hull beside the other candidates.
+        relax: Search the shortlist's chemical systems for further competitors with the force field, and rank
+            again. The finds are cached.
+        potential: For that, `nequix-oam` or a Nequix `.nqx` file.
         structures: The candidates that were screened. With them, distorted copies collapse too.
         export: A folder to write the structures to. Relaxed rows bring their own; the others come
             from `structures`, scaled to their predicted volume.
@@ -101,17 +105,30 @@ def select(
         exclude_elements=excluded_elements(exclude_elements),
     )
     check_switch("compete", compete)
+    check_switch("relax", relax)
+    relaxation = relaxation_asked(relax, Relaxation(potential=potential))
     check_choice("export_format", export_format, ExportFormat)
     screened = None if structures is None else Screened(Source(structures, Layout(id_column, structure_column)))
-    scored, reference = open_with_hull(predictions, hull, hull_scale, energy_scale)
+    scored, completed = open_with_hull(predictions, hull, hull_scale, energy_scale)
     if output is not None:
         inputs = [*scored.paths, *hull_paths(hull), *scored.record.get("hull_files", ())]
         check_output(Path(output), chain(inputs, *map(_paths_in, (structures, exclude, known))))
     cut.check_hull(_has_hull_distances(scored))
-    if compete and reference is None:
-        raise InputError(f"{option('compete', True)} needs the hull itself; give {option('hull')}")
-    knowledge = Knowledge(recorded_model(scored.record), reference, hull, exclude, known, only_new)
-    chosen, left_off = worth_computing(scored.frames, cut, knowledge, screened, compete)
+    if (compete or relax) and completed.dft is None:
+        asked = option("compete" if compete else "relax", True)
+        raise InputError(f"{asked} needs the hull itself; give {option('hull')}")
+    knowledge = Knowledge(recorded_model(scored.record), completed, hull, exclude, known, only_new)
+
+    def cut_against(competitors: CompletedHull) -> Shortlist:
+        return worth_computing(scored.frames, cut, replace(knowledge, hull=competitors), screened, compete)
+
+    if relaxation:
+        from screen.searches.subsystems import against_searched_subsystems
+
+        listed = against_searched_subsystems(cut_against, completed, relaxation)
+    else:
+        listed = cut_against(completed)
+    chosen = listed.rows
     if export is not None:
         crystals = predicted_structures(chosen, screened)
         files = export_structures(chosen["material_id"], crystals, Path(export), export_format)
@@ -119,7 +136,7 @@ def select(
     record = scored.record | new_record("predictions")
     if output is not None:
         write_table([chosen], Path(output), record)
-    lines = [f"Hull {record.get('hull', 'unknown')}.", *left_off, *best_table(chosen), *expectation(chosen)]
+    lines = [f"Hull {record.get('hull', 'unknown')}.", *shortlist_lines(listed)]
     if screened is None and not keep_duplicates:
         lines += unmatched_remark(chosen)
     lines += [f"Wrote {path}." for path in (output, export) if path is not None]
@@ -139,53 +156,3 @@ def _has_hull_distances(scored: Predictions) -> bool:
     if scored.record.get("hull", "none") != "none":
         return True
     return next(iter(scored.frames()))["e_above_hull_pred"].count() > 0
-
-
-def open_with_hull(
-    data: Data, hull: HullSpec, hull_scale: str | Sequence[str], energy_scale: str | None
-) -> tuple[Predictions, Hull | None]:
-    """Predictions with every column of the contract, and their hull if it can be had."""
-    given = Predictions.open(data)
-
-    def completed() -> Iterator[pl.DataFrame]:
-        empty = True
-        for frame in given.frames():
-            for name in ("formula", "e_form_pred"):
-                require_column(frame.columns, [name], given.name, "Is it an output of screen run?")
-            empty = False
-            yield frame.with_columns(
-                pl.lit(None, kind).alias(name) for name, kind in SCHEMA.items() if name not in frame
-            )
-        if empty:
-            yield pl.DataFrame(schema=SCHEMA)
-
-    if hull is None:
-        return replace(given, frames=completed), _recorded_hull(given)
-    reference = load_hull(hull, hull_scale)
-    scale = given.energy_scale(energy_scale)
-    check_scales(given.name, scale, reference, can_state=True)
-    record = given.record | hull_record(reference) | {"energy_scale": scale}
-    return replace(given, record=record, frames=lambda: (_against(f, reference) for f in completed())), reference
-
-
-def _recorded_hull(predictions: Predictions) -> Hull | None:
-    record, hull = predictions.record, None
-    if record.get("hull") == "none":
-        return None
-    try:
-        if files := record.get("hull_files"):
-            hull = load_hull(files, predictions.energy_scale())
-    except InputError as error:
-        log.warning("%s", error)
-    if hull is None or hull.digest != record["hull_digest"]:
-        remedy = f"give {option('hull')} to see competing phases"
-        log.warning("The hull of %s is unknown, gone or changed; %s.", predictions.name, remedy)
-        return None
-    return hull
-
-
-def _against(frame: pl.DataFrame, hull: Hull | None) -> pl.DataFrame:
-    compositions = parse_formulas(frame["formula"])
-    e_form = frame["e_form_pred"].to_numpy()
-    std = frame["e_form_std"].to_numpy()
-    return frame.with_columns(**hull_columns(compositions, e_form, std, parse_flags(frame["flags"]), hull))

@@ -1,0 +1,1 @@
+"""Predicted phases that the DFT hull lacks, and the hull once they have joined it."""
