@@ -19,6 +19,7 @@ import screen
 from featurize import parse_formulas
 from featurize.crystals.arrays import Floats
 from featurize.crystals.elements import N_ELEMENTS, NUMBERS, SIMILARITY, SYMBOLS
+from screen.candidates.systems import subsystems
 from screen.competitors.completed import CompletedHull
 from screen.competitors.phases import (
     IS_SOUND,
@@ -36,14 +37,16 @@ NOBLE = {"He", "Ne", "Ar", "Kr", "Xe"}
 ANIONS = {"O", "S", "Se", "Te", "F", "Cl", "Br", "I", "N", "H"}
 #: Of similar systems, so many are taken to have no ternary phase.
 _DOUBT = 0.3
-TERNARY_EFFORT = 0.15
+#: These are screened often, and the hull has too few of their compounds for similar systems to tell.
+FIRST = "alkali-Sc,Y,lanthanides,actinides-halogens"
+TERNARY_EFFORT = 0.2
 #: Each search takes so many ternaries, so that a longer list goes on from a shorter one.
 TERNARIES_A_FILE = 500
 COLUMNS = ["material_id", "formula", "system", "prototype", "n_sites", "e_form_pred", "e_form_std", "volume_pred"]
 
 
 def ternaries(binaries: pl.DataFrame) -> list[str]:
-    """Those with an anion, by how much deeper similar systems reach under their binaries than they are known to."""
+    """Those with an anion: `FIRST`, then by how much deeper similar systems reach under their binaries."""
     dft = screen.load_hull()
     n_elements = dft.phases.n_elements
     rows = np.flatnonzero(n_elements == 2)
@@ -63,8 +66,9 @@ def ternaries(binaries: pl.DataFrame) -> list[str]:
         return first + first.transpose(1, 0, 2) + first.transpose(2, 1, 0)
 
     promise = over_similar(depth) / (over_similar(is_tried) + _DOUBT) - depth
+    first = {frozenset(SYMBOLS[z] for z in one) for one in subsystems(FIRST)}
     systems = [one for one in combinations(ELEMENTS, 3) if not ANIONS.isdisjoint(one) and NOBLE.isdisjoint(one)]
-    systems.sort(key=lambda one: -promise[tuple(NUMBERS[symbol] for symbol in one)])
+    systems.sort(key=lambda one: (frozenset(one) not in first, -promise[tuple(NUMBERS[symbol] for symbol in one)]))
     return list(map("-".join, systems))
 
 

@@ -1,5 +1,7 @@
 """The scripts that make the data, each on a few rows."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -58,3 +60,25 @@ def test_the_data_folder_is_built_from_files_in_the_published_layouts(salts, tmp
     assert pl.read_parquet(folder / "jarvis_oxides_nitrides.parquet")["material_id"].to_list() == ["b"]
     assert len(make_labels.forbidden_compositions(folder)) == len(salts) + 2
     assert (folder / "downloads" / "nequix-oam-1.nqx").read_text() == "nequix-oam"
+
+
+def test_labelling_avoids_scored_compositions_and_resumes(small_potential, tmp_path, monkeypatch):
+    salts = screen.enumerate_candidates("B1", ["Li,Na,K,Rb,Mg,Ca,Sr,Ba", "F,Cl,Br,O,S"])
+    parents = pl.concat([salts[::4], salts[1::4]] * 301)
+    parents.with_columns(e_above_hull=0.0).write_parquet(tmp_path / "mp.parquet")
+    scored = salts[2::4][:4]
+    scored.write_parquet(tmp_path / "wbm_initial.parquet")
+    (tmp_path / "expt_kim2017.csv").write_text("formula\nFCl\n")
+    (tmp_path / "abo3_oqmd.csv").write_text("A,B\nSr,Ti\n")
+    monkeypatch.setattr(screen, "load_hull", lambda _: "embedded")
+    monkeypatch.setattr(screen, "relax", partial(screen.relax, potential=small_potential))
+    monkeypatch.setattr(make_labels, "CYCLE", [make_labels.SUBSTITUTED._replace(n_proposed=40, least_chance=1)])
+
+    make_labels.main(tmp_path, folder := tmp_path / "labels", "site-irnet-mp", 1)
+    written = (folder / "00000.parquet").stat().st_mtime_ns
+    make_labels.main(tmp_path, folder, "site-irnet-mp", 2)
+    assert (folder / "00000.parquet").stat().st_mtime_ns == written
+    labels = pl.read_parquet(folder / "*.parquet")
+    assert len(labels) > 3 and labels["formula"].is_unique().all()
+    forbidden = parse_formulas(pl.concat([parents["formula"], scored["formula"], pl.Series(["FCl"])]))
+    assert not np.isin(parse_formulas(labels["formula"]).keys(), forbidden.keys()).any()
