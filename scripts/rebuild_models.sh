@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Rebuilds the shipped models, or those named. Run it again after a kill and it resumes.
+# Rebuilds the shipped models, or those named, and with the first also the predicted phases.
+# Run it again after a kill and it resumes.
 #
 #     scripts/rebuild_models.sh DATA_FOLDER [site-irnet-mp] [irnet-mp] [expt]
 #
@@ -28,19 +29,32 @@ label() {
 site-irnet-mp() {
   local split=(--test-fraction 0.03 --validation-fraction 0.025)
   [ -e runs/round-1/model.json ] || label site-irnet-mp 125
-  pretrain round-1 runs/labels --arch site-irnet "${split[@]}" --weight 1.2 --weight 1 --epochs 6 --batch-size 3072
-  label runs/round-1 200
-  pretrain site-irnet-mp runs/labels --from runs/round-1 "${split[@]}" --weight 2.8 --weight 1 \
-    --epochs 5 --batch-size 4096 --learning-rate 0.004 --note "$taught"
+  pretrain round-1 runs/labels --arch site-irnet --widths 160x5 "${split[@]}" --weight 1.2 --weight 1 \
+    --epochs 6 --batch-size 3072
+  [ -e runs/round-2/model.json ] || label runs/round-1 200
+  pretrain round-2 runs/labels --from runs/round-1 "${split[@]}" --weight 2.8 --weight 1 \
+    --epochs 5 --batch-size 4096 --learning-rate 0.004
+  if [ ! -e runs/round-3/model.json ]; then
+    label runs/round-2 330
+    python -m scripts.build_competitors runs/searches
+    python -m scripts.labels_from_searches "$data" runs/labels runs/searches/binaries.parquet
+  fi
+  pretrain round-3 runs/labels --from runs/round-2 --widths 160x4 "${split[@]}" --weight 4 --weight 1 \
+    --epochs 6 --batch-size 6144 --learning-rate 0.004
+  label runs/round-3 530
+  pretrain site-irnet-mp runs/labels --from runs/round-3 "${split[@]}" --weight 5 --weight 1 \
+    --epochs 5 --batch-size 6144 --learning-rate 0.003 --note "$taught"
 }
 
 irnet-mp() {
   local split=(--test-fraction 0.04 --validation-fraction 0.02)
   pretrain irnet-dft "${split[@]}" --optimizer muon --epochs 16 --batch-size 2048 --learning-rate 0.003 --note "$mp"
-  label site-irnet-mp 200
+  label site-irnet-mp 530
   pretrain irnet-round-1 runs/labels --from runs/irnet-dft "${split[@]}" --epochs 1 --batch-size 512 --learning-rate 0.0005
-  pretrain irnet-mp runs/labels --from runs/irnet-round-1 "${split[@]}" \
-    --epochs 2 --batch-size 1024 --learning-rate 0.0007 --note "$taught"
+  pretrain irnet-round-2 runs/labels --from runs/irnet-round-1 "${split[@]}" \
+    --epochs 2 --batch-size 1024 --learning-rate 0.0007
+  pretrain irnet-mp runs/labels --from runs/irnet-round-2 "${split[@]}" --weight 3 --weight 1 \
+    --epochs 1 --batch-size 2048 --learning-rate 0.0007 --note "$taught"
 }
 
 expt() {
