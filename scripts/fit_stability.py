@@ -23,7 +23,7 @@ from train import load_model
 from train.data.dataset import among
 
 #: The share of the force field's hits that `run --relax` should reach, by the kind of label.
-RECALL = {"substituted": 0.995, "decorated": 0.95}
+RECALL = {"substituted": 0.998, "decorated": 0.98}
 _COLUMNS = [
     "material_id",
     "kind",

@@ -20,7 +20,7 @@ from screen.relaxation.optimizer import CONVERGED, TOO_LARGE
 from screen.relaxation.relaxer import Relaxer, Result
 
 #: The one pass's `p_stable` from which `run --relax` relaxes a row. `scripts/fit_stability.py` finds it.
-REAL_CHANCE = 0.021
+REAL_CHANCE = 0.02
 #: Sites to relax in one piece: a fraction of a second with symmetry, some seconds without.
 _PIECE_SITES = 1024
 _SHAKEN_PIECE_SITES = 16  # Shaking takes about a second a crystal.

@@ -51,7 +51,7 @@ class ChanceCurve(NamedTuple):
 
 
 #: By `scripts/fit_stability.py`, to the force field's labels of chemical systems that the default model never saw.
-FITTED = ChanceCurve(offset=0.06, steepness=2.42, width=0.85, wariness=3.42)
+FITTED = ChanceCurve(offset=0.1, steepness=2.58, width=0.92, wariness=4.1)
 
 
 def parse_flags(cells: pl.Series) -> dict[str, Bools]:

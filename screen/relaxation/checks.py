@@ -16,6 +16,9 @@ from screen.relaxation.relaxing import Relaxed
 #: Relaxed volumes, as shares of both the starting one and the one that is usual for the composition.
 _COLLAPSED_VOLUME = 0.4
 _BURST_VOLUME = 2.5
+#: Å³ per atom. Caesium, the roomiest solid, has 116. Well beyond that its neighbours leave the force field's
+#: cutoff, and the energy falls where it should rise.
+_ROOMIEST = 140.0
 _SWOLLEN_VOLUME = 1.2  # of the starting one; from here on, a gap of vacuum is looked for
 #: A dive is implausible if it ends this far below the hull, in eV/atom, ...
 _UNDER_HULL = 0.05
@@ -41,7 +44,7 @@ def relaxation_flags(
     before = start.volume_per_atom
     after = relaxed.crystals.volume_per_atom
     collapsed = (relaxed.outcome == COLLAPSED) | (after < _COLLAPSED_VOLUME * np.minimum(before, usual))
-    fell_apart = after > _BURST_VOLUME * np.maximum(before, usual)
+    fell_apart = (after > _BURST_VOLUME * np.maximum(before, usual)) | (after > _ROOMIEST)
     swollen = np.flatnonzero((after > _SWOLLEN_VOLUME * before) & ~fell_apart)
     if len(swollen):
         fell_apart[swollen] = _has_vacuum(relaxed.crystals.take(swollen)) & ~_has_vacuum(start.take(swollen))

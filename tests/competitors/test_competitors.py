@@ -136,6 +136,7 @@ def test_the_shipped_phases_are_new_clearly_below_the_hull_and_what_their_rows_s
     assert reduced_formulas(content).equals(phases["formula"]) and phases["formula"].is_unique().all()
     assert not hull.has_formula(content).any()
     assert (phases["e_form_pred"].to_numpy() < hull.energy(content) - 0.049).all()
+    assert phases["volume_pred"].max() < 116  # caesium's
     assert phases["computed_by"].str.contains("force field").all()
     assert set(shipped_rows([35, 68])["system"]) == {"Er-Br"}
 

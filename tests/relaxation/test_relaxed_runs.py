@@ -127,10 +127,10 @@ def test_a_relaxation_that_went_wrong_is_flagged_and_not_shortlisted(changes, fl
 
 
 def test_a_cell_that_opens_a_gap_or_bursts_fell_apart():
-    start = read_crystals([bulk("Cu", "sc", 2.5)] * 3 + [Atoms("Cu", cell=[2.5, 2.5, 9], pbc=True)])
-    stretch = np.array([[1.1, 1.1, 1.1], [0.9, 0.9, 2.6], [1.4, 1.4, 1.4], [1, 1, 1.3]])
+    start = read_crystals([bulk("Cu", "sc", 2.5)] * 3 + [Atoms("Cu", cell=[2.5, 2.5, 9], pbc=True), bulk("Cs")])
+    stretch = np.array([[1.1, 1.1, 1.1], [0.9, 0.9, 2.6], [1.4, 1.4, 1.4], [1, 1, 1.3], [1.1, 1.1, 1.1]])
     end = replace(start, lattice=start.lattice * stretch[:, :, None])
-    zeros = np.zeros(4)
+    zeros = np.zeros(5)
     flags = relaxation_flags(
         start,
         Relaxed(end, zeros, zeros, zeros + CONVERGED, zeros),
@@ -138,7 +138,7 @@ def test_a_cell_that_opens_a_gap_or_bursts_fell_apart():
         OnePass(*[zeros] * 4),
         mp2020_corrections(end),
     )
-    assert flags["fell_apart"].tolist() == [False, True, True, False]
+    assert flags["fell_apart"].tolist() == [False, True, True, False, True]
 
 
 def test_a_model_that_never_sees_the_cell_leaves_its_volume_and_lets_no_broken_one_through(relax):

@@ -115,7 +115,7 @@ def test_the_correction_is_a_gaussian_process(candidates):
         covariance = sum(correction._kernels(sizes, comparisons)) + np.exp(2 * sizes[-1]) * np.eye(len(errors))
         return multivariate_normal(cov=covariance).logpdf(errors) - np.square(sizes - correction._PRIOR).sum() / 2
 
-    steps = 0.3 * np.concatenate([np.eye(7), -np.eye(7)])
+    steps = 0.3 * np.concatenate([np.eye(8), -np.eye(8)])
     assert log_posterior(fitted.sizes) > max(log_posterior(fitted.sizes + step) for step in steps)
     assert not jax.config.jax_enable_x64
 

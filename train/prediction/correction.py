@@ -1,9 +1,10 @@
 """The last step of fine-tuning: a Gaussian process on what the network still gets wrong.
 
 A few hundred rows cannot move a network far without harming it, but they do show smooth offsets
-between energy scales. The kernel is a sum of four: a constant and a slope in the predicted energy,
-a linear one in the elements' fractions, and one radial kernel each on Ward's features of the
-composition and on the network's last hidden state. Its sizes are set by marginal likelihood.
+between energy scales. The kernel is a sum of five: a constant and a slope in the predicted energy,
+a linear one in the elements' fractions, one radial kernel each on Ward's features of the composition
+and on the network's last hidden state, and a further slope for each element that is present. Its sizes
+are set by marginal likelihood.
 
 Each fine-tuning adds one correction to those that its base model has.
 """
@@ -29,9 +30,9 @@ _ROWS_FOR_SIZES, _ROWS_IN_CACHE = 700, 96
 #: Similar elements stand in for each other in part: rows of a root of their similarity matrix.
 _values, _vectors = np.linalg.eigh(0.5 * np.eye(N_ELEMENTS) + 0.5 * SIMILARITY)
 _ELEMENT_VECTORS = (_vectors * np.sqrt(_values)) @ _vectors.T
-#: ln of: the amplitudes of the four kernels (eV/atom), the two radial lengths, and the noise.
-_PRIOR = np.log([0.05, 0.05, 0.04, 0.04, 0.5, 1.0, 0.05])
-_FEATURE_LENGTH, _STATE_LENGTH, _NOISE = 4, 5, 6
+#: ln of: the amplitudes of the five kernels (eV/atom), the two radial lengths, and the noise.
+_PRIOR = np.log([0.05, 0.05, 0.04, 0.04, 0.1, 0.5, 1.0, 0.05])
+_FEATURE_LENGTH, _STATE_LENGTH, _NOISE = 5, 6, 7
 #: Measurements have outliers, so each row's noise is re-estimated as a Student's t would have it.
 _DEGREES_OF_FREEDOM, _NOISE_ROUNDS = 3, 6
 
@@ -41,15 +42,17 @@ class _Points(NamedTuple):
     content: Floats
     features: Floats
     state: Floats
+    slopes: Floats
 
 
 class _Comparisons(NamedTuple):
-    """Between two sets of points: the two linear kernels, and two squared distances."""
+    """Between two sets of points: the three linear kernels, and two squared distances."""
 
     trend: Floats
     overlap: Floats
     features: Floats
     state: Floats
+    slopes: Floats
 
 
 class Correction(NamedTuple):
@@ -63,10 +66,11 @@ class Correction(NamedTuple):
     content: Floats
     features: Floats
     state: Floats
+    slopes: Floats
 
     def __call__(self, output: Output, compositions: Compositions) -> Floats:
         """What to add to the network's energies."""
-        known = _Points(self.energy, self.content, self.features, self.state)
+        known = _Points(self.energy, self.content, self.features, self.state, self.slopes)
         points = _points(output, compositions, self.scale, self.feature_scale)
         shifts = []
         for start in range(0, len(compositions), _ROWS_IN_CACHE):
@@ -138,11 +142,15 @@ def _feature_scale(compositions: Compositions) -> Floats:
 def _points(output: Output, compositions: Compositions, state_scale: Floats, feature_scale: Floats) -> _Points:
     descriptors = _descriptors(compositions)
     is_used = np.isfinite(feature_scale)
+    energy = np.asarray(output.e_form[:, 0], float)
+    presence = np.zeros((len(compositions), N_ELEMENTS))
+    presence[compositions.rows, compositions.elements] = (energy / np.sqrt(compositions.n_elements))[compositions.rows]
     return _Points(
-        np.asarray(output.e_form[:, 0], float),
+        energy,
         descriptors[:, :N_ELEMENTS],
         descriptors[:, is_used] / feature_scale[is_used],
         np.asarray(output.state, float) / state_scale,
+        presence @ _ELEMENT_VECTORS,
     )
 
 
@@ -157,15 +165,16 @@ def _compared(a: _Points, b: _Points) -> _Comparisons:
         a.content @ b.content.T,
         squared_distances(a.features, b.features),
         squared_distances(a.state, b.state),
+        a.slopes @ b.slopes.T,
     )
 
 
 def _kernels(sizes: Any, comparisons: _Comparisons, xp: ModuleType = np) -> list[Any]:
-    """The four terms of the covariance, by NumPy or by `jax.numpy`."""
+    """The five terms of the covariance, by NumPy or by `jax.numpy`."""
     squares = xp.exp(2 * sizes.astype(float))
     by_features = xp.exp(-comparisons.features / (2 * squares[_FEATURE_LENGTH]))
     by_state = xp.exp(-comparisons.state / (2 * squares[_STATE_LENGTH]))
-    kernels = comparisons.trend, comparisons.overlap, by_features, by_state
+    kernels = comparisons.trend, comparisons.overlap, by_features, by_state, comparisons.slopes
     return [squares[index] * kernel for index, kernel in enumerate(kernels)]
 
 

@@ -39,4 +39,7 @@ def migrated(stored: Model) -> Model:
     if (content := weights.get("correction/0/content")) is not None:  # Its radial kernel was on these alone.
         weights["correction/0/features"] = content
         weights["correction/0/feature_scale"] = np.r_[np.ones(content.shape[1]), np.full(len(LABELS), np.inf)]
+        # Nor had it slopes by element, whose amplitude comes fifth.
+        weights["correction/0/slopes"] = np.zeros_like(content)
+        weights["correction/0/sizes"] = np.insert(weights["correction/0/sizes"], 4, 0)
     return replace(stored, weights=weights)
