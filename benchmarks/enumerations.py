@@ -45,13 +45,15 @@ def unseen_candidates(sites: str, elements: list[str], model: train.Model) -> pl
 
 def scores(candidates: pl.DataFrame, model: train.Model, hull: screen.Hull | None) -> list[object]:
     """Promised and confirmed hits among the likely rows; the shares that `--relax` touches and finds."""
-    chance = screen.run(candidates, model=model, hull=hull)["p_stable"].fill_null(0).to_numpy()
+    one_pass = screen.run(candidates, model=model, hull=hull)
+    chance = one_pass["p_stable"].fill_null(0).to_numpy()
     counts_for = np.where(chance >= REAL_CHANCE, 1, ONE_IN * (np.arange(len(chance)) % ONE_IN == 0))
     relaxed = screen.relax(candidates.filter(counts_for > 0), model=model, hull=hull)
     hits = counts_for.copy()
     is_hit = pl.col("relaxed") & pl.col("stable_pred") & ~RELAXATION_FAILED
     hits[counts_for > 0] *= relaxed.select(is_hit.fill_null(False)).to_series().to_numpy()
     likely, touched = chance >= LIKELY, chance >= REAL_CHANCE
+    likely &= ~one_pass.select(RELAXATION_FAILED).to_series().to_numpy()  # No summary counts on these.
     promised, confirmed = chance[likely].sum(), hits[likely].sum()
     shares = [f"{share:.1%}" for share in (touched.mean(), hits[touched].sum() / hits.sum())]
     return [int(hits.sum()), round(promised), int(confirmed), f"{promised / confirmed:.2f}", *shares]

@@ -38,6 +38,7 @@ _HUBBARD = _by_element(V=-1.7, Cr=-1.999, Mn=-1.668, Fe=-2.256, Co=-1.638, Ni=-2
 _HYDROXIDE_BOND = 1.05 * 0.93
 _SUPEROXIDE_BOND = 1.05 * 1.35
 _PEROXIDE_BOND = 1.05 * 1.49
+_FORMING_BOND = 1.9  # Ours: two O this close in an unrelaxed cell may yet bond.
 _SULFUR_SHELL = 0.4
 _SULFUR_RADII = (4.0, 8.0)
 
@@ -96,15 +97,30 @@ def mp2020_corrections(crystals: Crystals) -> Corrections:
     return Corrections(per_atom, excess > EXCESS_TOLERANCE, hubbard_share > compositions.mean(_OXIDISING) + 1e-9)
 
 
-def has_excess_anion(compositions: Compositions) -> Bools:
-    """The rows that would have `excess_anion` in any structure, by their most electronegative element alone.
+def has_excess_anion(compositions: Compositions, crystals: Crystals | None, volume: Floats) -> Bools:
+    """Which candidates will have `excess_anion` once relaxed, by their most electronegative element alone.
 
-    Oxygen is left out, because its bonds decide how many electrons it takes.
+    Args:
+        compositions: Those of the candidates.
+        crystals: Their cells. Without them oxides are passed, because bonds decide how many electrons oxygen takes.
+        volume: What each will relax to, in Å³ per atom; NaN for a row without a prediction.
     """
-    is_last = np.arange(len(compositions.elements)) == compositions.offsets[compositions.rows + 1] - 1
-    is_compound = compositions.n_elements[compositions.rows] > 1
-    anion = np.where(is_last & is_compound, _ANIONS[compositions.elements], 0.0)
-    return _on_excess_anion(compositions, anion, np.zeros(len(compositions))) > EXCESS_TOLERANCE
+    elements = compositions.elements
+    is_anion = np.arange(len(elements)) == compositions.offsets[compositions.rows + 1] - 1
+    is_anion &= (compositions.n_elements > 1)[compositions.rows]
+    is_oxide = is_anion & (elements == _O)
+    anion = np.where(is_oxide, _OXIDE, is_anion * _ANIONS[elements])
+    oxygen_electrons = _row_sums(compositions, 2 * is_oxide * compositions.amounts)
+    excess = (_on_excess_anion(compositions, anion, oxygen_electrons) > EXCESS_TOLERANCE) & ~np.isnan(volume)
+    oxides = np.flatnonzero(excess & (oxygen_electrons > 0))
+    if crystals is None:
+        excess[oxides] = False
+    elif len(oxides):
+        cells = crystals.take(oxides).scaled_to(volume[oxides])
+        sites, rows = _sites_of(cells, _O)
+        _, species = nearest_neighbours(cells, sites, _FORMING_BOND)
+        excess[oxides[rows[(species == _O).any(axis=1)]]] = False
+    return excess
 
 
 def formation_energies(crystals: Crystals, total_per_atom: Floats, elemental: Floats) -> Floats:

@@ -14,6 +14,8 @@ from featurize.crystals.status import status_column
 from featurize.graphs.encoding import Encoded, encode
 from featurize.io.layouts import with_kept
 from featurize.io.parts import Part
+from screen.energies.corrections import has_excess_anion
+from screen.hulls.embedded import MP2020
 from screen.hulls.hull import Hull
 from screen.predictions.schema import RELAXED_SCHEMA, SCHEMA, fingerprint_column
 from screen.predictions.stability import hull_columns
@@ -78,7 +80,10 @@ class Scorer:
         started, found = time.monotonic(), predictor.predict(chunk, encoded)
         predicting = time.monotonic() - started
         n_sites = chunk.crystals.n_sites if chunk.crystals else np.zeros(len(chunk), int)
-        columns = hull_columns(chunk.compositions, found.e_form, found.e_form_std, found.flags, hull) | {
+        flags = found.flags
+        if self._model.energy_scale == MP2020:
+            flags = flags | {"excess_anion": has_excess_anion(chunk.compositions, chunk.crystals, found.volume)}
+        columns = hull_columns(chunk.compositions, found.e_form, found.e_form_std, flags, hull) | {
             "material_id": chunk.columns["material_id"],
             "formula": reduced_formulas(chunk.compositions),
             "n_sites": pl.Series(n_sites).replace(0, None),

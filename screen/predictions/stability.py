@@ -8,8 +8,6 @@ import polars as pl
 
 from featurize.crystals.arrays import Bools, Floats
 from featurize.crystals.compositions import Compositions
-from screen.energies.corrections import has_excess_anion
-from screen.hulls.embedded import MP2020
 from screen.hulls.hull import Hull
 from screen.hulls.simplex import MAX_ELEMENTS
 from screen.hulls.ytterbium import needs_trivalent_ytterbium
@@ -95,8 +93,6 @@ def hull_columns(
         "too_many_elements": compositions.n_elements > MAX_ELEMENTS if hull else nowhere,
         "trivalent_yb": needs_trivalent_ytterbium(compositions) | flags.get("trivalent_yb", nowhere),
     }
-    if hull and hull.energy_scale == MP2020:
-        found["excess_anion"] = has_excess_anion(compositions) | flags.get("excess_anion", nowhere)
     above = pl.Series(e_form - e_hull, nan_to_null=True)
     return {
         "e_hull_ref": pl.Series(e_hull, nan_to_null=True),

@@ -166,13 +166,17 @@ def test_crystals_at_a_minimum(relaxed_crystals):
     assert mp2020_corrections(stable).excess_anion.mean() < 0.005
 
 
-def test_excess_anion_by_formula_is_part_of_that_by_structure(relaxed_crystals):
+def test_excess_anion_is_foreseen_before_relaxing(relaxed_crystals):
     names = ["CsLiF3", "NaCl15", "CsCaF3", "NaN3", "KAuF6", "IF7", "CoSb3", "KO3", "Cl2"]
-    assert has_excess_anion(parse_formulas(pl.Series(names))).tolist() == [True] * 2 + [False] * 7
-    suspects = relaxed_crystals.filter(has_excess_anion(read_crystals(relaxed_crystals).compositions))
-    assert suspects.is_empty() or mp2020_corrections(read_crystals(suspects)).excess_anion.mean() > 0.98
-    rows = screen.run(screen.enumerate_candidates("perovskite", "Cs Li,Ca F"))
-    assert rows["flags"].to_list() == ["excess_anion", ""]
+    found = has_excess_anion(parse_formulas(pl.Series(names)), None, np.ones(len(names)))
+    assert found.tolist() == [True] * 2 + [False] * 7
+    crystals = read_crystals(relaxed_crystals)
+    suspects = np.flatnonzero(has_excess_anion(crystals.compositions, crystals, crystals.volume_per_atom))
+    assert not len(suspects) or mp2020_corrections(crystals.take(suspects)).excess_anion.mean() > 0.98
+    rows = screen.run(screen.enumerate_candidates("perovskite", "Cs Li,Ca,Ta F,O"))
+    assert set(rows.filter(flags="excess_anion")["formula"]) == {"CsLiF3", "CsLiO3", "CsCaO3"}
+    peroxide = Structure.from_spacegroup("I4/mmm", Lattice.tetragonal(3.8, 6.8), ["Ba", "O"], [[0, 0, 0], [0, 0, 0.39]])
+    assert screen.run(peroxide)["flags"].to_list() == [""]
 
 
 def test_a_u_on_metals_far_from_oxygen_is_known():

@@ -34,6 +34,8 @@ PREDICTED = pl.DataFrame(
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_scores(name, data):
     truth = data / "wbm_dev_truth.parquet"
+    if f"pred_{name}" not in pl.read_parquet_schema(truth):
+        pytest.skip("needs the published predictions")
     found = screen.evaluate(truth, truth, column=f"pred_{name}", top_k=2007)
     assert (round(found["f1"], 3), round(found["mae"], 3), round(found["top_k"]["precision"], 2)) == PUBLISHED[name]
 

@@ -190,6 +190,8 @@ def test_high_polymorphs_are_no_mismatch(results, predictions):
 
 def test_published_predictions_score_the_same_on_either_references(data):
     truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
+    if "pred_chgnet" not in truth.columns:
+        pytest.skip("needs the published predictions")
     crystals = truth.join(pl.read_parquet(data / "wbm_initial.parquet"), on="material_id", maintain_order="left")
     older = truth.with_columns(formula=reduced_formulas(read_crystals(crystals).compositions))
     newer = moved(older, NEWER, "e_form", "pred_chgnet")

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from helpers import disguised, native
 from monty.serialization import loadfn
-from pymatgen.core import Composition, Structure
+from pymatgen.core import Structure
 
 import screen
 from featurize import InputError, featurize, parse_formulas, read_crystals
@@ -84,6 +84,10 @@ def test_flags(model):
         "rare_element": (3.5 * np.eye(3), [28, 10], pair),
         "outside_reference": (3.5 * np.eye(3), [28, 10], pair),
     }
+    model = load_model(model)
+    model = replace(
+        model, element_counts=np.where(np.arange(len(model.element_counts)) == 10, 19, model.element_counts)
+    )
     found = screen.run(native(*rows.values(), (4.5 * np.eye(3), [28, 13], pair)), model=model)
     assert found["flags"][0] == "" and found["e_form_pred"].null_count() == 0
     assert all(flag in flags for flag, flags in zip([*rows, "volume"], found["flags"], strict=True))
@@ -97,7 +101,7 @@ def test_expt_flags_oxides(candidates):
     assert not outside.filter(found["material_id"].str.starts_with("heusler")).any()
 
 
-@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.50, 0.076), ("site-irnet-mp", 0.748, 0.0382)])
+@pytest.mark.parametrize(("model", "f1", "mae"), [("irnet-mp", 0.50, 0.076), ("site-irnet-mp", 0.76, 0.036)])
 def test_discovery_on_wbm(model, f1, mae, data):
     truth = pl.read_parquet(data / "wbm_dev_truth.parquet")
     found = screen.evaluate(
@@ -116,7 +120,7 @@ def test_energies_and_their_spread_hold_on_crystals_at_a_minimum(model, mae, rel
 def test_alkali_halides_have_their_measured_enthalpies():
     """To DFT's own error. pymatgen has the measurements, in eV for each formula unit."""
     table = loadfn(files("pymatgen.analysis.compatibility") / "exp_compounds.json.gz")
-    measured = {Composition(row["Formula"]).reduced_formula: row["exp energy"] / 2 for row in table}
+    measured = {row["formula"]: row["exp energy"] / 2 for row in table}
     found = predict(screen.enumerate_candidates("B1", ["Li,Na,K,Rb", "F,Cl,Br,I"]), "site-irnet-mp")
     errors = [e_form - measured[name] for name, e_form in found.select("formula", "e_form_pred").rows()]
     assert np.abs(errors).mean() < 0.1
