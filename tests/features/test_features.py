@@ -41,8 +41,8 @@ def test_features_equal_matminers(structures):
 
 
 def test_features_equal_matminers_on_crystals_at_a_minimum(relaxed_crystals):
-    table = relaxed_crystals.filter(pl.col("species").list.len() < 17)
-    assert_equal_to_matminer(pymatgen_structures(table.sample(5, seed=0)))
+    table = relaxed_crystals.filter(pl.col("species").list.len() < 25)
+    assert_equal_to_matminer(pymatgen_structures(table.sample(10, seed=0)))
 
 
 def test_features_equal_matminers_on_real_candidates(data):

@@ -6,7 +6,7 @@ import pytest
 from ase import Atoms
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
-from helpers import disguised, native
+from helpers import disguised
 
 import screen
 from benchmarks.ase_peer import ase_atoms
@@ -92,12 +92,3 @@ def test_formation_energies_are_materials_projects(data):
     rows = rows.sample(300, seed=0)
     error = (screen.relax(rows)["e_form_pred"] - rows["e_form"]).abs()
     assert error.median() < 0.01 and error.mean() < 0.02
-
-
-def test_a_metal_with_a_u_and_too_little_fluorine_is_no_discovery():
-    """The force field puts one ordering of this Heusler alloy 0.6 eV/atom below the hull."""
-    sites = [[0.25] * 3, [0.75] * 3, [0.0] * 3, [0.5] * 3]
-    prototype = native((3.1 * (1 - np.eye(3)), [3, 12, 46, 50], sites))
-    rows = screen.relax(screen.enumerate_candidates(prototype, "Gd,Mn,W,F"))
-    deep = rows.filter(pl.col("e_above_hull_pred") < -0.05)
-    assert len(deep) and deep["flags"].str.contains("implausible").all()

@@ -78,7 +78,7 @@ def test_a_row_does_not_depend_on_its_batch_workers_shard_or_cluster(relax, few)
 
 def test_a_run_relaxes_the_rows_with_a_real_chance(relax, few, small_potential, tmp_path, caplog):
     one_pass = screen.run(few)
-    likely = one_pass["p_stable"] >= REAL_CHANCE
+    likely = (one_pass["p_stable"] >= REAL_CHANCE) | one_pass["flags"].str.contains("distorted")
     assert 3 < likely.sum() < len(few)
     with caplog.at_level(logging.INFO, "screen"):
         rows = screen.run(few, tmp_path / "out.parquet", relax=True, potential=small_potential, max_steps=8).collect()
@@ -139,6 +139,15 @@ def test_a_cell_that_opens_a_gap_or_bursts_fell_apart():
         mp2020_corrections(end),
     )
     assert flags["fell_apart"].tolist() == [False, True, True, False, True]
+
+
+def test_a_metal_with_a_u_and_too_little_oxygen_is_no_discovery():
+    cells = read_crystals(screen.enumerate_candidates("perovskite", ["Cl,Ni", "O", "Ni,Cl"])[[0, 0, 1]])
+    zeros = np.zeros(3)
+    e_form = np.array([-0.1, 0.1, -0.1])
+    relaxed = Relaxed(cells, zeros, zeros, zeros + CONVERGED, zeros)
+    flags = relaxation_flags(cells, relaxed, e_form, OnePass(e_form, *[zeros] * 3), mp2020_corrections(cells))
+    assert flags["implausible"].tolist() == [True, False, False]
 
 
 def test_a_model_that_never_sees_the_cell_leaves_its_volume_and_lets_no_broken_one_through(relax):

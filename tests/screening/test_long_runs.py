@@ -125,7 +125,8 @@ def test_a_worker_leaves_the_environment_and_jax_as_they_were(candidates, monkey
 def test_shards_are_the_whole_and_only_together(plain, candidates, tmp_path):
     source, shards = tmp_path.parent / "many.parquet", [tmp_path / f"{i}.parquet" for i in range(4)]
     assert_same(pl.concat(screen.run(source, path, shard=f"{i}/4") for i, path in enumerate(shards)).collect(), plain)
-    assert screen.select(shards[::-1], top=20)["material_id"].equals(screen.select(plain, top=20)["material_id"])
+    whole = screen.select(plain, top=20, hull="embedded", energy_scale="mp2020")
+    assert screen.select(shards[::-1], top=20)["material_id"].equals(whole["material_id"])
     screen.run(candidates, foreign := tmp_path / "foreign.parquet", shard="3/4")
     (copy := tmp_path / "copy.parquet").write_bytes(shards[0].read_bytes())
     for given, cause in (

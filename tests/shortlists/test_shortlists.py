@@ -24,8 +24,11 @@ def test_select_gives_what_run_would(ending, candidates, predictions, tmp_path):
     assert chosen["decomposes_to"].null_count() == 0 and chosen["in_reference"].any()
 
 
-def test_a_shortlist_falls_in_p_stable_and_certain_rows_go_by_their_margin(predictions):
-    assert screen.select(predictions, top=100, include_flagged=True)["p_stable"].is_sorted(descending=True)
+def test_a_shortlist_falls_in_its_chance_and_certain_rows_go_by_their_margin(predictions):
+    for order in ("p_ground_state", "p_stable"):
+        chosen = screen.select(predictions, top=100, include_flagged=True, rank_by=order)
+        is_last = chosen["flags"].str.contains("excess_anion")
+        assert is_last.is_sorted() and chosen.filter(~is_last)[order].is_sorted(descending=True)
     certain = screen.select(predictions.with_columns(p_stable=1.0), top=100)
     assert (certain["e_above_hull_pred"] / certain["e_form_std"]).is_sorted()
 
